@@ -1,0 +1,36 @@
+"""Exact, fast, quiet evaluation of classifiers in production."""
+
+from typing import TYPE_CHECKING, Any
+
+from scorewatch.errors import InputError, ScorewatchError, StoreError, UsageError
+from scorewatch.version import __version__
+
+if TYPE_CHECKING:
+    from scorewatch.api import alerts, backtest, check, compare, connect, evaluate, explain, prune, run, status
+
+__all__ = [
+    "InputError",
+    "ScorewatchError",
+    "StoreError",
+    "UsageError",
+    "__version__",
+    "alerts",
+    "backtest",
+    "check",
+    "compare",
+    "connect",
+    "evaluate",
+    "explain",
+    "prune",
+    "run",
+    "status",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, so that `--help` need not wait for Polars."""
+    if name not in __all__:
+        raise AttributeError(f"module 'scorewatch' has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module("scorewatch.api"), name)

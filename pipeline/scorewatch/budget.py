@@ -1,0 +1,60 @@
+"""A task's share of the machine, and a map that keeps within it."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# A row's footprint while it is sorted and swept, with room for the pieces queued behind it.
+WORKING_BYTES_PER_ROW = 300
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One task's share of the machine."""
+
+    threads: int
+    memory: int
+
+    @property
+    def spool_bytes(self) -> int:
+        return self.memory // 2
+
+    @property
+    def whole_rows(self) -> int:
+        """As many rows as one thread sweeps at once."""
+        return max(1000, min(1_250_000, self.memory // 2 // self.threads // WORKING_BYTES_PER_ROW))
+
+    @property
+    def piece_rows(self) -> int:
+        """The size of the pieces of anything larger: small enough to stay in the processor's cache."""
+        return min(250_000, self.whole_rows)
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Map inside one task, holding only a few items at a time."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(pool, function, items, ahead=threads + 1)
+
+
+def in_order(
+    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(executor.submit(function, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Typer commands and what they print. Heavy libraries load inside a command, so that `--help` is quick."""

@@ -1,0 +1,88 @@
+"""Commands that read predictions and store nothing."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scorewatch.cli import terminal
+from scorewatch.cli.options import ALL_FLAGS, First, Flags, Format, FormatOption, Last, Out, with_flags
+from scorewatch.errors import UsageError
+
+
+@with_flags(*set(ALL_FLAGS) - {"input", "output"})
+def eval_(
+    flags: Flags,
+    path: Annotated[
+        str | None, typer.Argument(help="A Parquet file or folder, or a CSV file. Default: the config's input.")
+    ] = None,
+    style: FormatOption = Format.table,
+    out: Out = None,
+) -> None:
+    """Evaluate predictions once, and store nothing.
+
+    \b
+    Examples:
+      scorewatch eval predictions.parquet --label churned --score p
+      scorewatch eval predictions --by region --by region,device --out metrics.parquet
+    """
+    from scorewatch import api
+    from scorewatch.cli import output
+    from scorewatch.config.load import load
+
+    config = load(flags.pop("config"), **flags)
+    if not (path := path or config.input):
+        raise UsageError("Give the predictions to evaluate: scorewatch eval PATH")
+    output.require_writable(out)
+    _refuse_to_overwrite(path, out)
+    with terminal.progress() as progress:
+        result = api.evaluation(path, config=config, report=style == Format.table and not out, progress=progress)
+    metrics = result.tables["metrics"]
+
+    def pretty() -> None:
+        from scorewatch.cli import summaries
+
+        summaries.print_report(result.tables) if "confusion" in result.tables else summaries.print_groups(metrics)
+
+    if metrics.height:
+        output.emit(metrics, style, out, pretty)
+        terminal.tell_left_out(*metrics.filter(slice="all")["n_unlabelled", "n_invalid"].sum().row(0))
+    terminal.fail_on(result.problems)
+
+
+def _refuse_to_overwrite(path: str, out: Path | None) -> None:
+    from scorewatch.config.settings import Columns
+    from scorewatch.inputs.discover import discover
+
+    if out and out.exists() and out.resolve().is_relative_to(Path(path).resolve()):
+        is_input = out.resolve() == Path(path).resolve() or (
+            out.suffix == ".parquet" and not discover(str(out), Columns())[0].is_ours()
+        )
+        if is_input:
+            raise UsageError(f"--out would overwrite the predictions in {out}. Name another file.")
+
+
+@with_flags(*set(ALL_FLAGS) - {"output"})
+def compare(
+    flags: Flags,
+    a: Annotated[str, typer.Argument(help="A model.")],
+    b: Annotated[str, typer.Argument(help="The model to subtract from it.")],
+    first: First = None,
+    last: Last = None,
+    style: FormatOption = Format.table,
+    out: Out = None,
+) -> None:
+    """Test how two models differ on the rows that both scored.
+
+    Rows are paired on date and id. ROC AUC gets DeLong's paired test, and accuracy McNemar's.
+
+    \b
+    Example:
+      scorewatch compare challenger champion --from 2026-02-01 --by region
+    """
+    from scorewatch import api
+    from scorewatch.cli import output
+
+    output.require_writable(out)
+    rows = api.compare(a, b, first=first, last=last, **flags)
+    output.emit(rows, style, out, lambda: output.print_table(rows, ["value_a", "value_b", "n", "note"]))

@@ -1,0 +1,87 @@
+"""The `scorewatch` program."""
+
+import contextlib
+import ctypes
+import gc
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import scorewatch
+from scorewatch.cli import evaluating, monitoring, nightly, querying, starting
+from scorewatch.cli.options import register
+from scorewatch.cli.terminal import LogLines
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+register(
+    app, [starting.demo, starting.init, evaluating.eval_, nightly.run, nightly.status, querying.sql, querying.views]
+)
+register(app, [evaluating.compare, monitoring.check, monitoring.alerts, monitoring.explain, monitoring.backtest])
+register(app, [monitoring.report, nightly.prune])
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"scorewatch {scorewatch.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Exact metrics, drift and quiet alerts for classifiers in production.
+
+    Exit codes: 0 done; 1 some input could not be evaluated; 2 wrong usage or config;
+    3 a gate failed or an alert is new.
+
+    \b
+    Example:
+      scorewatch demo
+    """
+
+
+def _tune_process() -> None:
+    """Only the command does this. A program that imports scorewatch keeps its own settings."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores
+    gc.set_threshold(200_000, 50, 100)  # imports make many objects and no garbage
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        # By default each freed array goes back to the kernel, and the next one faults its pages in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in ((trim_threshold, 128 << 20), (top_pad, 16 << 20), (mmap_threshold, 32 << 20)):
+            mallopt(option, size)
+
+
+def main() -> None:
+    _tune_process()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    log = logging.getLogger("scorewatch")
+    log.addHandler(LogLines())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except scorewatch.ScorewatchError as error:
+        log.error("%s", error)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except MemoryError:
+        log.error("Out of memory. Set a lower memory_limit under [execution].")
+        sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter combs every object once more on its way out

@@ -1,0 +1,124 @@
+"""How results read on a terminal."""
+
+import polars as pl
+
+from scorewatch.cli.output import figure, print_table
+from scorewatch.cli.terminal import printable
+from scorewatch.metrics.catalogue import METRICS
+from scorewatch.metrics.evaluation import Tables
+from scorewatch.monitor.incidents import group_name
+
+LARGEST_MATRIX = 20
+HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
+
+
+def print_groups(metrics: pl.DataFrame) -> None:
+    keys = [key for key in ("model", "date") if metrics[key].n_unique() > 1]
+    keys += ["slice", "slice_value"] * (metrics["slice"].n_unique() > 1)
+    optional = ["f1", "precision", "recall", "accuracy", "average_precision", "log_loss", "brier", "ece", "ks", "mcc"]
+    optional = [name for name in optional if metrics[name].null_count() < metrics.height] + ["note"] * (
+        metrics["note"].null_count() < metrics.height
+    )
+    print_table(metrics.select(*keys, "n", "roc_auc", *optional), optional)
+
+
+def print_report(tables: Tables) -> None:
+    """One group: its confusion matrix, a line for each class, and the figures that need no threshold."""
+    row, classes = tables["metrics"].row(0, named=True), tables["class_metrics"].sort("position")
+    names = classes["class"].to_list()
+    print(
+        f"{row['n']:,} rows"
+        + ("" if row["threshold"] is None else f", predicted {printable(names[1])} above {row['threshold']:g}")
+    )
+    if len(names) <= LARGEST_MATRIX:
+        cells = {
+            (actual, predicted): weight
+            for actual, predicted, weight in tables["confusion"]["actual", "predicted", "weight"].rows()
+        }
+        matrix = {
+            f"predicted {predicted}": [cells.get((actual, predicted), 0.0) for actual in names] for predicted in names
+        }
+        print()
+        print_table(pl.DataFrame({"": [f"actual {name}" for name in names]} | matrix), shorten=False)
+    figures = pl.col("precision", "recall", "f1")
+    weighted = (figures * pl.col("support")).sum() / (figures.is_not_null() * pl.col("support")).sum()
+    lines = [
+        classes.select("class", figures, "support"),
+        pl.DataFrame(
+            {"class": "accuracy", "f1": pl.Series([row["accuracy"]], dtype=pl.Float64), "support": row["weight"]}
+        ),
+        classes.select(pl.lit("macro avg").alias("class"), figures.mean(), pl.sum("support")),
+        classes.select(pl.lit("weighted avg").alias("class"), weighted.fill_nan(None), pl.sum("support")),
+    ]
+    print()
+    print_table(pl.concat(lines, how="diagonal"), shorten=False)
+    print()
+    for name in HEADLINE:
+        if row[name] is not None or name == "roc_auc":
+            low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+            print(
+                f"{METRICS[name].title:18} {figure(row[name])}"
+                + (f"  (95%: {figure(low)} to {figure(high)})" if low is not None else "")
+            )
+    if row["note"]:
+        print(f"\nNote: {printable(row['note'])}.")
+
+
+def print_alerts(alerts: pl.DataFrame) -> None:
+    """Each incident once, as it last stood."""
+    incidents = alerts.unique(
+        ["model", "kind", "metric", "slice", "slice_value", "since"], keep="last", maintain_order=True
+    )
+    for alert in incidents.sort("date", maintain_order=True).iter_rows(named=True):
+        print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
+    if not alerts.height:
+        print("No alerts.")
+
+
+def print_explanation(parts: pl.DataFrame, shown: int = 10) -> None:
+    top = parts.row(0, named=True)
+    within, mix = (parts.filter(part=part)["contribution"].sum() for part in ("within", "mix"))
+    print(
+        f"{METRICS[top['metric']].title} of {printable(top['model'])} on {top['date']}: {top['after']:.3f}, against "
+        f"{top['before']:.3f} on its baseline ({top['change']:+.3f}).\n"
+        f"By {printable(top['slice'])}: {within:+.3f} from change within slices, {mix:+.3f} from their mix.\n"
+    )
+    lines = parts.head(shown).select(
+        "slice_value", "part", "contribution", "value_before", "value_after", "share_before", "share_after"
+    )
+    if parts.height > shown:
+        lines = pl.concat(
+            [lines, parts.slice(shown).select(pl.sum("contribution"), slice_value=pl.lit("(the rest)"))], how="diagonal"
+        )
+    print_table(lines)
+
+
+def print_verdicts(verdicts: pl.DataFrame) -> None:
+    for verdict in verdicts.iter_rows(named=True):
+        where = " ".join(str(part) for part in (verdict["model"], verdict["date"]) if part)
+        where += "" if verdict["slice"] == "all" else f", {group_name(verdict['slice'], verdict['slice_value'])}"
+        what = verdict["metric"] + (f" minus that of {verdict['versus']}" if verdict["versus"] else "")
+        limits = ", ".join(f"{word} {verdict[word]:g}" for word in ("min", "max") if verdict[word] is not None)
+        found = (
+            f"= {figure(verdict['value'])}" if verdict["value"] is not None else f"cannot be judged: {verdict['note']}"
+        )
+        print(printable(f"{'PASS' if verdict['passed'] else 'FAIL'}  {where}: {what} {found} ({limits})"))
+
+
+def print_status(partitions: pl.DataFrame) -> None:
+    states = ("ok", "stale", "failed", "waiting for labels")
+    counts = [(pl.col("status") == state).sum().alias(state) for state in states]
+    print_table(
+        partitions.group_by("model")
+        .agg(pl.min("date").alias("from"), pl.max("date").alias("to"), *counts)
+        .sort("model")
+    )
+    needy = partitions.filter(pl.col("status") != "ok").sort(
+        pl.col("status") != "failed", "date", descending=[False, True]
+    )
+    print("\n" * bool(needy.height), end="")
+    for row in needy.head(30).iter_rows(named=True):
+        detail = row["detail"] or f"{row['label_coverage']:.0%} labelled"
+        print(printable(f"{row['model']} {row['date']}  {row['status']}: {detail}"))
+    if needy.height > 30:
+        print(f"… and {needy.height - 30:,} more. --format csv lists every partition.")

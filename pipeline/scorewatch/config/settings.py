@@ -1,0 +1,195 @@
+"""The shape of the config, and the rules that its values obey."""
+
+import datetime as dt
+import hashlib
+import math
+import re
+import zoneinfo
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+Name = Annotated[str, Meta(min_length=1)]
+NonNegative = Annotated[float, Meta(ge=0, lt=1e300)]
+Period = Literal["week", "month"]
+BYTE_UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12, "KIB": 2**10, "MIB": 2**20, "GIB": 2**30}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=6).hexdigest()
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Columns(Section, frozen=True):
+    label: Name = "label"
+    score: Name = "score"
+    id: Name = "id"
+    model: Name = "model"
+    date: Name = "date"
+    weight: Name | None = None
+
+
+class Cost(Section, frozen=True):
+    fp: NonNegative = 1
+    fn: NonNegative = 1
+
+
+class Labels(Section, frozen=True):
+    """An empty `input` means that labels are a column of the predictions."""
+
+    input: str = ""
+    delay_days: Annotated[int, Meta(ge=0, le=36_500)] | None = None
+    id: Name | None = None
+    label: Name | None = None
+    date: Name | None = None
+
+
+class DateRange(Section, frozen=True):
+    first: dt.date = field(name="from")
+    last: dt.date = field(name="to")
+
+    def __post_init__(self) -> None:
+        if self.first > self.last:
+            raise ValueError("`from` is after `to`")
+
+
+class Drift(Section, frozen=True):
+    baseline: DateRange | None = None
+    features: tuple[Name, ...] = ()
+
+
+class Effects(Section, frozen=True):
+    """The smallest changes worth an alert."""
+
+    roc_auc: NonNegative = 0.02
+    calibration: NonNegative = 0.15
+    drift: NonNegative = 0.05
+    volume: Annotated[float, Meta(ge=1)] = 1.5
+    invalid: NonNegative = 0.01
+
+
+class Alerts(Section, frozen=True):
+    false_alert_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.01
+    min_effect: Effects = Effects()
+    new_normal: tuple[dt.date, ...] = ()
+    webhook: str | None = None
+    webhook_timeout: Annotated[float, Meta(gt=0, le=600)] = 10
+
+
+class Gate(Section, frozen=True):
+    metric: Name
+    min: float | None = None
+    max: float | None = None
+    model: str | None = None
+    slice: str | tuple[Name, ...] = "all"
+    slice_value: str | int | None = None
+    min_n: Annotated[int, Meta(ge=0)] = 0
+    versus: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None:
+            raise ValueError("a gate needs `min` or `max`")
+        if self.slice == "all" and self.slice_value not in (None, "all"):
+            raise ValueError("`slice_value` needs the `slice` that it belongs to")
+
+
+class Execution(Section, frozen=True):
+    workers: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    memory_limit: str | None = None
+    dask: Name | None = None
+
+    def __post_init__(self) -> None:
+        self.memory_bytes()
+
+    def memory_bytes(self) -> int | None:
+        if self.memory_limit is None:
+            return None
+        size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([A-Z]+)\s*", self.memory_limit.upper())
+        if not size or size[2] not in BYTE_UNITS or not float(size[1]):
+            raise ValueError(f'memory_limit is {self.memory_limit!r}; write a size such as "2GB" or "500MB"')
+        return int(float(size[1]) * BYTE_UNITS[size[2]])
+
+
+class Settings(Section, frozen=True):
+    """Everything that may differ from model to model."""
+
+    slices: tuple[Name | Annotated[tuple[Name, ...], Meta(min_length=1)], ...] = ()
+    threshold: float | None = None
+    thresholds: Annotated[tuple[float, ...], Meta(max_length=1000)] = ()
+    score_type: Literal["probability", "raw"] = "probability"
+    positive_label: bool | int | float | str | None = None
+    periods: tuple[Period, ...] = ()
+    timezone: str = "UTC"
+    cost: Cost | None = None
+    columns: Columns = Columns()
+    classes: dict[str, Name] = field(default_factory=dict)
+    edges: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    labels: Labels = Labels()
+    drift: Drift = Drift()
+    alerts: Alerts = Alerts()
+
+    def __post_init__(self) -> None:
+        for threshold in (self.cutoff, *self.thresholds):
+            if not math.isfinite(threshold):
+                raise ValueError(f"a threshold must be a finite number, not {threshold}")
+            if not self.raw and not 0 <= threshold <= 1:
+                raise ValueError(f'the threshold {threshold:g} is outside 0..1; for margins set score_type = "raw"')
+        if len(self.classes) == 1:
+            raise ValueError("[classes] needs at least two classes, each with its probability column")
+        if len(set(self.classes.values())) < len(self.classes):
+            raise ValueError("two of the [classes] name the same probability column")
+        for column, edges in self.edges.items():
+            if not edges or list(edges) != sorted(set(edges)) or not all(map(math.isfinite, edges)):
+                raise ValueError(f"the edges of {column!r} must be finite numbers in rising order")
+        if self.timezone != "UTC" and self.timezone not in zoneinfo.available_timezones():
+            raise ValueError(f'unknown timezone {self.timezone!r}; use a name such as "Europe/Paris"')
+
+    @property
+    def raw(self) -> bool:
+        return self.score_type == "raw"
+
+    @property
+    def cutoff(self) -> float:
+        """The threshold in force."""
+        return self.threshold if self.threshold is not None else 0.0 if self.raw else 0.5
+
+    @property
+    def slicings(self) -> list[tuple[str, ...]]:
+        """The columns of each slicing, starting with none: the whole partition."""
+        return list(dict.fromkeys([(), *((item,) if isinstance(item, str) else item for item in self.slices)]))
+
+    def result_changing(self) -> dict[str, object]:
+        """The settings that a change of which means rereading predictions."""
+        return {
+            "slices": sorted(self.slicings[1:]),
+            "threshold": self.cutoff,
+            "thresholds": sorted(set(self.thresholds)),
+            "score_type": self.score_type,
+            "positive_label": self.positive_label,
+            "timezone": self.timezone,
+            "cost": self.cost,
+            "columns": self.columns,
+            "classes": self.classes,
+            "edges": dict(sorted(self.edges.items())),
+            "features": sorted(set(self.drift.features)),
+            "late_labels": bool(self.labels.input),
+        }
+
+    @property
+    def id(self) -> str:
+        return digest(self.result_changing())
+
+
+class Config(Settings, frozen=True):
+    input: Name | None = None
+    output: Name = "results"
+    gates: tuple[Gate, ...] = ()
+    execution: Execution = Execution()
+    models: dict[str, Settings] = field(default_factory=dict)
+
+    def of(self, model: str) -> Settings:
+        return self.models.get(model, self)

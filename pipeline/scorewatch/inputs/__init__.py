@@ -1,0 +1,1 @@
+"""From files as their writers left them to checked rows."""

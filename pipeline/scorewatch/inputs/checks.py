@@ -1,0 +1,202 @@
+"""Check a batch and turn it into rows. A bad value fails the unit that it is in, and no other."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from scorewatch.config.settings import Settings
+from scorewatch.inputs import values
+from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
+from scorewatch.inputs.classes import Classes
+from scorewatch.inputs.sources import Source, Wanted
+from scorewatch.metrics.features import CATEGORY, NUMBER
+from scorewatch.metrics.groups import GROUP_LIMIT, Coded, Slicing, cross
+from scorewatch.metrics.multiclass import score_column
+from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, keep
+
+PROBABILITY_SLACK = 1e-6
+LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
+
+
+class BatchFailed(Exception):
+    """No row of the batch can be used. Its units' faults say why."""
+
+
+class Findings:
+    """What one pass over a task's files looks for, and what it has found so far."""
+
+    def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), with_ids: bool = False) -> None:
+        self.settings, self.units = settings, units
+        self.with_ids = with_ids or bool(settings.labels.input)
+        self.on_ids: Callable[[Array, pl.DataFrame], None] | None = None
+        per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
+        self.score_columns = per_class or {"score": settings.columns.score}
+        self.slicings = [Slicing(columns, units) for columns in settings.slicings]
+        self.categories = {name: Slicing((name,), 1) for name in features}
+        self.classes = Classes(settings, units)
+        self.faults: dict[int, str] = {}
+        self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
+        self.score_bits: set[int] = set()
+
+    def wanted(self) -> Wanted:
+        names = self.settings.columns
+        sliced = [name for slicing in self.slicings for name in slicing.columns]
+        label = None if self.settings.labels.input else names.label
+        plain = [*self.score_columns.values(), names.weight, names.date, names.id if self.with_ids else None]
+        return {name: name not in plain for name in (*sliced, *self.categories, names.model, label, *plain) if name}
+
+
+class BatchCheck:
+    """One batch on its way to rows."""
+
+    def __init__(self, findings: Findings, batch: Batch, unit: Array) -> None:
+        self.findings, self.settings, self.batch, self.unit = findings, findings.settings, batch, unit
+
+    def rows(self) -> Rows:
+        findings, names = self.findings, self.settings.columns
+        rows = {"unit": self.unit} | {column: self._scores(name) for column, name in findings.score_columns.items()}
+        invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in findings.score_columns])
+        if not self.settings.classes:
+            bits = values.float_bits(self.batch.series(names.score).clear())
+            findings.score_bits.add(bits)
+            rows["score_bits"] = np.full(len(self.unit), bits, np.uint8)
+        if names.weight:
+            rows["weight"] = self._weights(names.weight)
+            invalid |= np.isnan(rows["weight"])
+        rows["label"] = np.full(len(self.unit), UNLABELLED, np.int8) if self.settings.labels.input else self._labels()
+        if invalid.any():
+            rows["label"][invalid] = INVALID
+        if findings.with_ids:
+            rows |= self._ids()
+        sliced = {name: self._slice_values(name) for name in {name for s in findings.slicings for name in s.columns}}
+        for slicing in findings.slicings[1:]:
+            rows[slicing.column] = slicing.assign(self.unit, [sliced[name] for name in slicing.columns])
+            self._refuse_overfull(
+                slicing, slicing.overfull, "Slice on a coarser column, or cut a number into ranges with [edges]"
+            )
+        for name in findings.categories:
+            rows |= self._feature(name)
+        return keep(rows, ~np.isin(self.unit, list(findings.faults))) if findings.faults else rows
+
+    def _blame(self, mask: Array, describe: Callable[[int, Source], str]) -> None:
+        """Fail each unit that has a row in `mask`, citing its first."""
+        bad = np.flatnonzero(mask)
+        units, firsts = np.unique(self.unit[bad], return_index=True)
+        for unit, row in zip(units.tolist(), bad[firsts].tolist()):
+            self.findings.faults.setdefault(unit, describe(row, self.batch.file_of(row)))
+
+    def _blame_values(self, mask: Array, name: str, advice: str) -> None:
+        if mask.any():
+            shown = self.batch.series(name)
+            self._blame(mask, lambda row, file: f"{file.name}: column {name!r} holds {shown[row]!r}, {advice}.")
+
+    def _fail_all(self, describe: Callable[[Source], str]) -> BatchFailed:
+        self._blame(np.ones(len(self.unit), bool), lambda _, file: describe(file))
+        return BatchFailed()
+
+    @contextlib.contextmanager
+    def _column(self, name: str, fix: str | None) -> Iterator[None]:
+        """Without a `fix`, the column may be missing, and is then null."""
+        if not self.batch.has(name):
+            if fix:
+                raise self._fail_all(partial(missing_column, name=name, fix=fix))
+            self.findings.missing.setdefault(name, set()).update(file.name for file in self.batch.files.values)
+        try:
+            yield
+        except values.UnusableColumn as error:
+            raise self._fail_all(lambda file, error=error: f"{file.name}: column {name!r} {error}.") from None  # type: ignore[misc]
+
+    def _numbers(self, name: str, fix: str | None) -> Array:
+        with self._column(name, fix):
+            numbers, unparsed = values.numbers(self.batch.series(name))
+        if unparsed is not None:
+            self._blame_values(
+                unparsed, name, "which is not a number. Write numbers like 0.25, with no units or separators"
+            )
+        return numbers
+
+    def _scores(self, name: str) -> Array:
+        fix = (
+            "Correct it under [classes]."
+            if self.settings.classes
+            else "Name the score column with --score or under [columns]."
+        )
+        scores = self._numbers(name, fix)
+        low, high = np.fmin.reduce(scores), np.fmax.reduce(scores)
+        if not self.settings.raw and (low < -PROBABILITY_SLACK or high > 1 + PROBABILITY_SLACK):
+            outside = (scores < -PROBABILITY_SLACK) | (scores > 1 + PROBABILITY_SLACK)
+            self._blame_values(
+                outside, name, 'which is no probability. For margins, logits or points, set score_type = "raw"'
+            )
+        elif max(-low, high) >= values.EXACT_INTEGERS and self.batch.series(name).dtype.is_integer():
+            self._blame_values(
+                np.abs(scores) >= values.EXACT_INTEGERS, name, "too large to rank exactly. Store scores as floats"
+            )
+        return scores
+
+    def _weights(self, name: str) -> Array:
+        weights = self._numbers(name, "Correct weight under [columns].")
+        self._blame_values(
+            (weights < 0) | (weights > LARGEST_WEIGHT), name, "but a weight must be finite and not negative"
+        )
+        return weights
+
+    def _labels(self) -> Array:
+        name = self.settings.columns.label
+        with self._column(
+            name, "Name the label column with --label or under [columns], or a table of labels under [labels]."
+        ):
+            labels = self.batch.coded(name)
+        files = Coded(self.batch.files.codes, [file.name for file in self.batch.files.values])
+        return self.findings.classes.number(labels, self.unit, files)
+
+    def _ids(self) -> Rows:
+        name = self.settings.columns.id
+        with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
+            ids = values.ids(self.batch.series(name))
+        if self.findings.on_ids:
+            self.findings.on_ids(self.unit, ids)
+        return values.id_keys(ids)
+
+    def _slice_values(self, name: str) -> Coded[str | None]:
+        if edges := self.settings.edges.get(name):
+            return self._ranges(name, edges)
+        with self._column(name, None):
+            column = self.batch.coded(name)
+        if name in self.batch.table.column_names and name.casefold() in self.batch.files.values[0].keys:
+            folders = self.batch.in_folders(name)
+            codes, used, parts = cross([folders, column])
+            for code, file, value in zip(*(part.tolist() for part in (used, *parts))):
+                said, held = folders.values[file], column.values[value]
+                if said and held and not agree(held, said):
+                    self._blame(codes == code, lambda _, file, s=said, h=held: disagreement(file, name, h, s))  # type: ignore[misc]
+        return column
+
+    def _ranges(self, name: str, edges: tuple[float, ...]) -> Coded[str | None]:
+        numbers = self._numbers(name, None)
+        stored = np.array(edges, f"f{values.float_bits(self.batch.series(name).clear()) // 8}")
+        codes = np.searchsorted(np.append(stored, np.nan), numbers, side="right")  # NaN sorts last
+        spelt = values.spelt(pl.Series(edges, dtype=pl.Float64)).to_list()
+        return Coded(
+            codes, [f"<{spelt[0]}", *(f"[{a}, {b})" for a, b in itertools.pairwise(spelt)), f">={spelt[-1]}", None]
+        )
+
+    def _feature(self, name: str) -> Rows:
+        with self._column(name, None):
+            if name in self.batch.table.column_names and values.is_number(self.batch.table[name]):
+                return {NUMBER + name: self._numbers(name, None)}
+            slicing = self.findings.categories[name]
+            codes = slicing.assign(np.zeros(len(self.unit), np.uint8), [self.batch.coded(name)])
+        self._refuse_overfull(
+            slicing, set(self.unit.tolist()) if slicing.overfull else set(), "Monitor a coarser feature"
+        )
+        return {CATEGORY + name: codes}
+
+    def _refuse_overfull(self, slicing: Slicing, units: set[int], fix: str) -> None:
+        if units:
+            message = f"{slicing.name!r} has more than {GROUP_LIMIT:,} distinct values in one partition. {fix}."
+            self._blame(np.isin(self.unit, list(units)), lambda _, file: f"{file.name}: {message}")

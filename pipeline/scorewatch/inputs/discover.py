@@ -1,0 +1,146 @@
+"""List the data files under a path, and what each one's folders say about it."""
+
+import datetime as dt
+import logging
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+from scorewatch.config.settings import Columns
+from scorewatch.errors import InputError
+from scorewatch.inputs import csv
+from scorewatch.inputs.sources import ParquetSource, Source
+from scorewatch.inputs.values import moment_of, not_a_date
+from scorewatch.storage import open_folder
+from scorewatch.storage.folder import MARKER, Entry, Folder
+
+log = logging.getLogger(__name__)
+
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+TABLE_FORMATS = {
+    "Delta": (r"(^|/)_delta_log/", "_delta_log"),
+    "Hudi": (r"(^|/)\.hoodie/", ".hoodie"),
+    "Iceberg": (r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$", "metadata/version-hint.text"),
+}
+LEFTOVER = re.compile(
+    r"_SUCCESS|_temporary|_(common_|spark_)?metadata|_(committed|started)_.*|_symlink_format_manifest|_impala_.*"
+    r"|\.(spark|hive|trino)-staging.*|\._.*|\.(DS_Store|git.*|keep|venv|ipynb_checkpoints|Trash.*)|__MACOSX|__pycache__"
+    r"|.*(\.crc|\.metadata|-manifest\.csv|_\$folder\$)|Thumbs\.db|desktop\.ini|(README|LICENSE|NOTICE)(\..*)?"
+    r"|SUCCESS|Makefile|manifest|.*\.(md|toml|ya?ml|log|html|py|ipynb|sql|sh|png|pdf)",
+    re.IGNORECASE,
+)
+UNFINISHED = re.compile(r".*(\.(tmp|temp|inprogress|partial|part|crdownload|_COPYING_|bak|old|orig)|~)", re.IGNORECASE)
+PARQUET = re.compile(r".*\.(parquet|parq|pq)|[^.]*", re.IGNORECASE)
+OTHER_DATA = re.compile(
+    r".*\.(csv|tsv|orc|avro|jsonl|ndjson|feather|arrow|xlsx?)(\.\w+)?|.*\.parquet\.(gz|zip)", re.IGNORECASE
+)
+
+
+def discover(location: str, columns: Columns) -> list[Source]:
+    folder = open_folder(location)
+    try:
+        entries = list(folder.entries(enter=lambda name: not _hidden(name)))
+    except OSError as error:
+        raise InputError(f"Cannot list {location}: {error}") from error
+    _refuse_table_formats(folder, entries)
+    if len(entries) == 1 and not entries[0].path:
+        entry = entries[0]
+        if location.lower().endswith(csv.SUFFIXES):
+            anchors = (columns.label, columns.score, columns.id)
+            return [
+                csv.CsvSource(
+                    name=location,
+                    size=entry.size,
+                    version=entry.version,
+                    folder=folder,
+                    anchors=anchors,
+                    label=columns.label,
+                )
+            ]
+        return [ParquetSource(name=location, size=entry.size, version=entry.version, folder=folder, error=entry.error)]
+    stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
+    sources: list[Source] = []
+    passed_over = []
+    for entry in entries:
+        if entry.path.startswith(stores):
+            continue
+        *folders, file = entry.path.split("/")
+        hidden = next((part for part in (*folders, file) if _hidden(part)), None)
+        if LEFTOVER.fullmatch(hidden or file):
+            continue
+        keys = _keys(entry.path.rpartition("/")[0])
+        source = ParquetSource(
+            name=folder.name(entry.path),
+            path=entry.path,
+            size=entry.size,
+            version=entry.version,
+            keys=keys,
+            folder=folder,
+        )
+        if hidden or UNFINISHED.fullmatch(file):
+            passed_over.append(source.name)
+        elif entry.error:
+            sources.append(_placed(source, columns, f"cannot be read ({entry.error})"))
+        elif PARQUET.fullmatch(file) or _starts_as_parquet(folder, entry):
+            sources.append(_placed(source, columns))
+        elif keys and OTHER_DATA.fullmatch(file):
+            sources.append(_placed(source, columns, "looks like data but is not Parquet. Convert it, or move it out"))
+        else:
+            passed_over.append(source.name)
+    if passed_over:
+        more = f" and {len(passed_over) - 10} more" if len(passed_over) > 10 else ""
+        log.warning("Not read, being hidden, unfinished or not Parquet: %s%s", ", ".join(passed_over[:10]), more)
+    return sources
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _refuse_table_formats(folder: Folder, entries: list[Entry]) -> None:
+    paths = "\n".join(entry.path for entry in entries)
+    for name, (pattern, above) in TABLE_FORMATS.items():
+        if re.search(pattern, paths, re.MULTILINE) or folder.ancestors_hold(above):
+            raise InputError(
+                f"{folder.name()} is, holds or lies in a {name} table. Its folders keep replaced and deleted rows, "
+                "so reading the files would give wrong figures. Export the current rows as plain Parquet."
+            )
+
+
+def _starts_as_parquet(folder: Folder, entry: Entry) -> bool:
+    try:
+        with folder.open(entry.path, entry.size) as file:
+            return bool(file.read(4) == b"PAR1")
+    except OSError:
+        return True  # reading it will say what is wrong
+
+
+@lru_cache(maxsize=16)
+def _keys(folders: str) -> dict[str, str | None]:
+    pairs = (part.partition("=") for part in folders.split("/") if "=" in part)
+    keys: dict[str, str | None] = {}
+    for key, _, written in pairs:
+        value = None if written == NULL_FOLDER else unquote(written, errors="backslashreplace")
+        if keys.setdefault(unquote(key).casefold(), value) != value:
+            keys[""] = key  # two folders disagree
+    return keys
+
+
+def _placed(source: Source, columns: Columns, problem: str | None = None) -> Source:
+    """Fill in the model and date, as far as the folders give them."""
+    keys, model_key, date_key = source.keys, columns.model.casefold(), columns.date.casefold()
+    source.model = keys.get(model_key) or None
+    if model_key in keys and not source.model:
+        problem = f"its {columns.model}= folder names no model. Give these rows one"
+    if "" in keys:
+        problem = f"its path has two {keys['']}= folders that disagree. Move it"
+    by_parts = date_key in ("date", "day") and keys.keys() >= {"year", "month", "day"} and "date" not in keys
+    if by_parts or date_key in keys:
+        written = "{year}-{month}-{day}".format_map(keys) if by_parts else keys[date_key]
+        moment = moment_of(written or "")
+        if moment and moment.time() == dt.time():
+            source.date = moment.date()
+        else:
+            problem = f"the folder's {not_a_date(written)}"
+    source.error = problem and f"{source.name}: {problem}."
+    return source

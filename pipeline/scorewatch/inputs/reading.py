@@ -1,0 +1,55 @@
+"""Read a task's files once, and send each row to the unit that wants it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from scorewatch.budget import Budget, in_threads
+from scorewatch.config.settings import Config
+from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, Place, batches, partitions_of
+from scorewatch.inputs.checks import BatchCheck, BatchFailed, Findings
+from scorewatch.inputs.sources import Source
+from scorewatch.rows import Rows
+
+
+def read_rows(
+    files: Mapping[Source, Sequence[Partition]],
+    unit_of: Mapping[Partition, int],
+    config: Config,
+    findings: Findings,
+    budget: Budget,
+) -> Iterator[Rows]:
+    faults, unwanted = findings.faults, findings.units
+
+    def file_failed(source: Source, message: str) -> None:
+        for partition in files[source]:
+            faults.setdefault(unit_of[partition], message)
+
+    def unit_at(place: Place | str) -> int:
+        if isinstance(place, str):
+            return unwanted
+        unit = unit_of.get(Partition(place[0] or DEFAULT_MODEL, place[1]), unwanted)
+        return unwanted if unit in faults else unit
+
+    def checked(batch: Batch) -> Rows | None:
+        places = partitions_of(batch, config)
+        units = list(map(unit_at, places.values))
+        unit = places.mapped(units, np.min_scalar_type(unwanted))
+        if unwanted in units:
+            for code in np.flatnonzero(np.bincount(places.codes[unit == unwanted])).tolist():
+                if isinstance(problem := places.values[code], str):
+                    file_failed(batch.file_of(int(np.argmax(places.codes == code))), problem)
+            batch, unit = batch.only(unit < unwanted), unit[unit < unwanted]
+        try:
+            return BatchCheck(findings, batch, unit).rows() if len(batch) else None
+        except BatchFailed:
+            return None
+
+    wanted = findings.wanted()
+    batch_rows = max(1000, min(budget.whole_rows, 2 * budget.piece_rows) * 8 // max(8, len(wanted)))
+    healthy = (file for file, held in files.items() if any(unit_of[partition] not in faults for partition in held))
+    for rows in in_threads(checked, batches(healthy, wanted, batch_rows, file_failed), budget.threads):
+        if rows:
+            yield rows
+        if len(faults) == findings.units:
+            return

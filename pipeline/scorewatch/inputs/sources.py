@@ -1,0 +1,181 @@
+"""Things that hold rows: a Parquet file, or a table in memory."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scorewatch.errors import InputError
+from scorewatch.storage.folder import Folder
+
+OUR_MARK = "scorewatch"  # a key in the footer of the files that `--out` writes
+Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
+
+
+@dataclass(eq=False, kw_only=True)
+class Source:
+    name: str
+    path: str = ""
+    size: int = 0
+    version: str = ""
+    keys: dict[str, str | None] = field(default_factory=dict)  # from its key=value folders, in lower case
+    model: str | None = None  # where the path tells
+    date: dt.date | None = None
+    error: str | None = None
+
+    def columns(self) -> list[str]:
+        raise NotImplementedError
+
+    def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
+        """Arrow tables with those of the wanted columns that exist, under the wanted names."""
+        raise NotImplementedError
+
+    def is_ours(self) -> bool:
+        return False
+
+    def _located(self, wanted: Wanted, names: Sequence[str]) -> dict[str, str]:
+        try:
+            return _match(tuple(wanted), tuple(names))
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+
+
+@lru_cache(maxsize=64)
+def _match(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for want in wanted:
+        alike = [name for name in names if name == want] or [name for name in names if _folded(name) == _folded(want)]
+        if len(alike) > 1:
+            raise InputError(f"{want!r} could be any of the columns {alike}. Name one exactly, or rename the others.")
+        if alike:
+            found[want] = alike[0]
+    return found
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def has_column(source: Source, name: str) -> bool:
+    return name.casefold() in source.keys or _folded(name) in map(_folded, source.columns())
+
+
+@dataclass(eq=False, kw_only=True)
+class ParquetSource(Source):
+    folder: Folder
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        if self.error:
+            raise InputError(self.error)
+        try:
+            with self.folder.open(self.path, self.size) as handle:
+                yield handle
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            cause = "it is empty" if not self.size else str(error).strip().splitlines()[0].rstrip(".")
+            raise InputError(
+                f"{self.name}: cannot be read as Parquet ({cause}). Write it again, or remove it."
+            ) from error
+
+    def columns(self) -> list[str]:
+        with self._opened() as handle:
+            return list(pq.ParquetFile(handle).schema_arrow.names)
+
+    def is_ours(self) -> bool:
+        with self._opened() as handle:
+            return OUR_MARK.encode() in (pq.read_metadata(handle).metadata or ())
+
+    def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
+        with self._opened() as handle:
+            footer = pq.ParquetReader()
+            footer.open(handle)
+            metadata, paths = footer.metadata, footer.column_paths
+            if not metadata.num_rows or OUR_MARK.encode() in (metadata.metadata or ()):
+                return
+            # A nested column has a leaf for each part. One is enough to tell the user what it is.
+            nested = {path[0]: leaf for leaf, path in enumerate(paths) if len(path) > 1}
+            names = [*(path[0] for path in paths if len(path) == 1), *nested]
+            found = self._located(wanted, names)
+            leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
+            leaves = sorted({leaf_of[name] for name in found.values()})
+            reader = pq.ParquetReader()
+            reader.open(
+                handle,
+                metadata=metadata,
+                read_dictionary=[leaf_of[name] for want, name in found.items() if wanted[want]],
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",
+                arrow_extensions_enabled=True,
+                buffer_size=0 if self.size < 32_000_000 else 4_000_000,
+            )
+            if metadata.num_rows <= batch_rows:
+                tables = [reader.read_all(leaves, use_threads=False)]
+            else:
+                batches = reader.iter_batches(batch_rows, range(metadata.num_row_groups), leaves, use_threads=False)
+                tables = (pa.Table.from_batches([batch]) for batch in batches)  # type: ignore[assignment]
+            rows = 0
+            for table in tables:
+                rows += table.num_rows
+                yield _renamed(_zoned(table, metadata, leaves), found)
+            if leaves and rows != metadata.num_rows:
+                raise OSError(f"its footer promises {metadata.num_rows} rows and its pages hold {rows}")
+
+
+def _zoned(table: Any, metadata: Any, leaves: list[int]) -> Any:
+    """Spark's and Hive's INT96 times are in UTC, though they do not say so."""
+    for place, kind in enumerate(table.schema.types):
+        if isinstance(kind, pa.TimestampType) and metadata.schema.column(leaves[place]).physical_type == "INT96":
+            table = table.set_column(place, table.column_names[place], table[place].cast(pa.timestamp("us", "UTC")))
+    return table
+
+
+def _renamed(table: Any, found: dict[str, str]) -> Any:
+    if all(want == name for want, name in found.items()):
+        return table
+    return table.select(list(found.values())).rename_columns(list(found))
+
+
+@dataclass(eq=False, kw_only=True)
+class TableSource(Source):
+    """A Polars, pandas or Arrow table. Only the wanted columns are converted."""
+
+    table: Any
+
+    def columns(self) -> list[str]:
+        return list(map(str, self.table.column_names if isinstance(self.table, pa.Table) else self.table.columns))
+
+    def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
+        names = self.columns()
+        found = self._located(wanted, names)
+        places = sorted({names.index(name) for name in found.values()}) or [0][: len(names)]
+        try:
+            if isinstance(self.table, pa.Table):
+                table = self.table.select(places)
+            elif isinstance(self.table, pl.DataFrame):
+                table = self.table[:, places].to_arrow(compat_level=pl.CompatLevel.newest())
+            else:
+                table = pa.Table.from_pandas(self.table.iloc[:, places], preserve_index=False)
+        except pa.ArrowException as error:
+            raise InputError(f"{self.name}: a column mixes types ({error}). Give it one type.") from error
+        table = _renamed(table.select(list(dict.fromkeys(found.values()))), found)
+        for start in range(0, table.num_rows, batch_rows):
+            yield table.slice(start, batch_rows)
+
+
+def source_of_table(data: Any) -> TableSource:
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    elif not isinstance(data, pl.DataFrame | pa.Table) and not hasattr(data, "iloc"):
+        try:
+            data = pl.DataFrame(data)
+        except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"Give a path, or a Polars, pandas or Arrow table, not {type(data).__name__}.") from error
+    return TableSource(name="the table", table=data, size=len(data) * 8)

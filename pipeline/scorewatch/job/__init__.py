@@ -1,0 +1,1 @@
+"""The work: plan what is stale, evaluate it in tasks, and commit."""

@@ -1,0 +1,190 @@
+"""Pair two models' rows on date and id, and test how they differ."""
+
+import contextlib
+import datetime as dt
+import logging
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from scorewatch.budget import Budget, in_threads
+from scorewatch.config.settings import Config
+from scorewatch.errors import InputError, UsageError
+from scorewatch.inputs.batches import Partition
+from scorewatch.inputs.checks import Findings
+from scorewatch.inputs.discover import discover
+from scorewatch.inputs.values import NO_ID
+from scorewatch.job.evaluate import Remarks, read_sample
+from scorewatch.job.one_shot import stateless
+from scorewatch.job.plan import Selection
+from scorewatch.job.state import input_of, require_models
+from scorewatch.job.tasks import Task, Unit, files_of
+from scorewatch.labels.join import by_id
+from scorewatch.labels.ledger import owner_of
+from scorewatch.labels.lookup import bucket_count
+from scorewatch.metrics import paired
+from scorewatch.metrics.evaluation import Sample
+from scorewatch.metrics.groups import Slicing
+from scorewatch.rows import Array, Rows, Scratch, Spool, concat, keep, length, take
+
+log = logging.getLogger(__name__)
+METRICS = ("roc_auc", "accuracy", "log_loss", "brier")
+
+
+def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFrame:
+    """Slices and weights are those of model `a`. Each model keeps its own threshold."""
+    if list(config.of(a).classes) != list(config.of(b).classes):
+        raise UsageError(f"{a} and {b} have different [classes], so they cannot be compared row by row.")
+    with contextlib.ExitStack() as stack:
+        workers, inventory, ledger = stack.enter_context(
+            stateless(config, discover(input_of(config), config.columns), False)
+        )
+        require_models(Selection(models=(a, b)), {partition.model for partition in inventory.partitions})
+        if problems := [*inventory.problems, *ledger.problems]:
+            raise InputError("\n".join(problems))
+        own = [{p.date for p in inventory.partitions if p.model == model and p in selection} for model in (a, b)]
+        if not (dates := sorted(own[0] & own[1], key=lambda date: date or dt.date.min)):
+            raise InputError(f"{a} and {b} have no date in common in that range.")
+        if own[0] != own[1]:
+            log.warning("%d date(s) that only one of the models has are left out.", len(own[0] ^ own[1]))
+        budget = workers.budget(1)
+        scratch = stack.enter_context(contextlib.closing(Scratch(budget.spool_bytes)))
+
+        def sample_of(model: str) -> Sample:
+            units = [Unit.of(Partition(model, date)) for date in dates]
+            share = Budget(max(budget.threads // 2, 1), budget.memory // 2)
+            task = Task(units, files_of(units, inventory), config, ledger.of(owner_of(config, model)), share)
+            findings = Findings(task.settings, len(units), with_ids=True)
+            sample, remarks = read_sample(task, findings, scratch)
+            if findings.faults:
+                raise InputError("\n".join(dict.fromkeys(findings.faults.values())))
+            Remarks.tell([remarks])
+            return sample
+
+        first, second = in_threads(sample_of, (a, b), min(budget.threads, 2))
+        return _Pairing((a, b), dates, first, second, budget).differences()
+
+
+@dataclass
+class _Pairing:
+    models: tuple[str, str]
+    dates: list[dt.date | None]
+    a: Sample
+    b: Sample
+    budget: Budget
+
+    def differences(self) -> pl.DataFrame:
+        pooled = {slicing.column: _pooled(slicing) for slicing in self.a.slicings}
+        groups = {column: max(keys.height, 1) for column, (keys, _) in pooled.items()}
+        rows, counts = (self.a.spool.size, self.b.spool.size), Counter[str]()
+        pairs, totals = Spool(self.a.spool.scratch), paired.Totals()
+        buckets = bucket_count(sum(rows), self.budget.memory)
+
+        def scored(pair: tuple[Rows, Rows]) -> tuple[Rows, paired.Totals]:
+            a, b = pair
+            shared = {column: numbers.take(a[column]) for column, (_, numbers) in pooled.items()}
+            shared |= {"weight": a["weight"]} if "weight" in a else {}
+            sums = paired.mean_sums(
+                paired.outcomes(a, self.a.settings), paired.outcomes(b, self.b.settings), shared, groups
+            )
+            ranked = (
+                {"score": a["score"], "other_score": b["score"], "positive": a["label"] == 1} | shared
+                if "score" in a
+                else {}
+            )
+            return ranked, sums
+
+        for left, right in zip(by_id(self.a.spool, buckets), by_id(self.b.spool, buckets)):
+            if left and right:
+                a, b = concat(left), concat(right)
+                left.clear(), right.clear()  # type: ignore[func-returns-value]
+                ours, theirs = self._matched(a, b, counts)
+                spans = (
+                    slice(start, start + self.budget.piece_rows)
+                    for start in range(0, len(ours), self.budget.piece_rows)
+                )
+                for ranked, sums in in_threads(
+                    lambda span, a=a, b=b, ours=ours, theirs=theirs: scored(
+                        (take(a, ours[span]), take(b, theirs[span]))
+                    ),  # type: ignore[misc]
+                    spans,
+                    self.budget.threads,
+                ):
+                    paired.add(totals, sums)
+                    if ranked:
+                        pairs.add(ranked)
+        self._tell(rows, counts)
+        totals |= paired.auc_sums(pairs, groups, self.budget)
+        frames = [
+            keys.with_columns(order=place, metric=pl.lit(metric)).hstack(
+                paired.tested(metric, totals[column, metric], bool(self.a.settings.columns.weight))
+            )
+            for place, (column, (keys, _)) in enumerate(pooled.items())
+            for metric in METRICS
+            if (column, metric) in totals
+        ]
+        return (
+            pl.concat(frames)
+            .filter(pl.col("n") > 0)
+            .sort("order", "slice_value", nulls_last=True, maintain_order=True)
+            .drop("order")
+        )
+
+    def _matched(self, a: Rows, b: Rows, counts: Counter[str]) -> tuple[Array, Array]:
+        """The row numbers of the pairs that can be evaluated."""
+        # One integer joins much faster than three. Rows that it brings together by chance are dropped below.
+        sides = [
+            pl.DataFrame({"mixed": (rows["key"] ^ rows["check"]) + rows["unit"].astype(np.int64) * 0x1E3779B97F4A7C15})
+            .with_row_index(name)
+            .filter(rows["check"] != NO_ID)
+            for name, rows in (("a", a), ("b", b))
+        ]
+        for model, side, rows in zip(self.models, sides, (a, b)):
+            self._refuse_repeats(model, side, rows)
+        joined = sides[0].join(sides[1], on="mixed")
+        index = {name: joined[name].to_numpy().astype(np.int64) for name in ("a", "b")}
+        index = keep(
+            index,
+            np.logical_and.reduce(
+                [a[name].take(index["a"]) == b[name].take(index["b"]) for name in ("key", "check", "unit")]
+            ),
+        )
+        ours, theirs = a["label"].take(index["a"]), b["label"].take(index["b"])
+        labelled = (ours >= 0) & (theirs >= 0)
+        counts.update(
+            matched=length(index), unusable=int((~labelled).sum()), disputed=int((labelled & (ours != theirs)).sum())
+        )
+        index = keep(index, labelled & (ours == theirs))
+        return index["a"], index["b"]
+
+    def _refuse_repeats(self, model: str, side: pl.DataFrame, rows: Rows) -> None:
+        mixed = np.sort(side["mixed"].to_numpy())
+        if not (suspects := mixed[1:][mixed[1:] == mixed[:-1]]).size:
+            return
+        at = side.filter(pl.col("mixed").is_in(pl.Series(suspects).implode())).to_series(0).to_numpy()
+        ids = pl.DataFrame({name: rows[name].take(at) for name in ("key", "check", "unit")})
+        if (repeated := ids.filter(ids.is_duplicated())).height:
+            key, check, unit = repeated.row(0)
+            raise InputError(
+                f"{Partition(model, self.dates[unit])} has {'an id' if check else f'the id {key}'} more than once, "
+                "so its rows cannot be paired. Under [columns], name an id that is unique within a model and date."
+            )
+
+    def _tell(self, rows: tuple[int, int], counts: Counter[str]) -> None:
+        (a, b), matched = self.models, counts["matched"]
+        told = f"{matched:,} ids matched, of {rows[0]:,} rows of {a} and {rows[1]:,} of {b}."
+        told += f" {counts['unusable']:,} pairs are unlabelled or invalid, and left out." * bool(counts["unusable"])
+        told += f" {counts['disputed']:,} pairs disagree on the label, and are left out." * bool(counts["disputed"])
+        if matched == counts["unusable"] + counts["disputed"]:
+            raise InputError(f"{told} There is nothing to compare.")
+        log.log(logging.WARNING if counts["disputed"] else logging.INFO, "%s", told)
+
+
+def _pooled(slicing: Slicing) -> tuple[pl.DataFrame, Array]:
+    """A slicing's groups regardless of date, and the number of each dated group among them."""
+    dated = slicing.keys().drop("unit")
+    keys = dated.unique(maintain_order=True)
+    numbers = dated.join(keys.with_row_index(), on=dated.columns, nulls_equal=True, maintain_order="left")["index"]
+    return keys, numbers.to_numpy().astype(np.min_scalar_type(keys.height))

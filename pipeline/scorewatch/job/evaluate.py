@@ -1,0 +1,143 @@
+"""One task, from files to tables: read and check, join labels, sweep, name the rows. Every interface comes here."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from scorewatch.inputs.checks import Findings
+from scorewatch.inputs.reading import read_rows
+from scorewatch.job.tasks import Task
+from scorewatch.labels.join import LabelJoin
+from scorewatch.metrics import binary, catalogue, multiclass
+from scorewatch.metrics.evaluation import Sample, Tables
+from scorewatch.metrics.features import feature_counts
+from scorewatch.metrics.groups import all_keys
+from scorewatch.results.tables import KEYS
+from scorewatch.rows import Array, Scratch, Spool
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Remarks:
+    """What the user should hear of, gathered over tasks so that each thing is said once."""
+
+    missing: dict[str, set[str]] = field(default_factory=dict)  # a slice or feature -> the files that lack it
+    conflicts: int = 0
+    conflicting_ids: list[str] = field(default_factory=list)
+    noted: dict[str, set[str]] = field(default_factory=dict)  # a note -> the models that have it
+
+    @staticmethod
+    def tell(remarks: Iterable["Remarks"]) -> None:
+        missing, noted = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        conflicts, examples = 0, list[str]()
+        for one in remarks:
+            for merged, own in ((missing, one.missing), (noted, one.noted)):
+                for key, names in own.items():
+                    merged[key] |= names
+            conflicts, examples = conflicts + one.conflicts, examples + one.conflicting_ids
+        for name, files in missing.items():
+            log.warning(
+                "Column %r is missing from %d file(s), such as %s. Their rows count as null.",
+                name,
+                len(files),
+                min(files),
+            )
+        for note, models in noted.items():
+            log.warning("For %s, %s.", ", ".join(sorted(models)), note)
+        if conflicts:
+            shown = ", ".join(sorted(set(examples))[:10])
+            log.warning(
+                "%d row(s) have conflicting labels and are left out as invalid. Among their ids: %s", conflicts, shown
+            )
+
+
+@dataclass
+class Evaluated:
+    tables: Tables
+    faults: dict[int, str]  # by unit
+    remarks: Remarks
+
+
+def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sample, Remarks]:
+    settings = task.settings
+    unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
+    spool = Spool(scratch, read_rows(task.files, unit_of, task.config, findings, task.budget))
+    join = LabelJoin(task.labels, settings.labels.input, [unit.model for unit in task.units], findings.classes)
+    if settings.labels.input:
+        spool = join.apply(spool, task.budget.memory)
+    for number, unit in enumerate(task.units):
+        # Each day of a period has passed this check on its own.
+        if unit.period == "day" and (
+            fault := findings.classes.fault(number, settings.labels.label or settings.columns.label)
+        ):
+            findings.faults.setdefault(number, fault)
+    if len(findings.faults) == findings.units:
+        spool.clear()
+    sample = Sample(spool, findings.slicings, settings, frozenset(findings.score_bits), task.budget)
+    return sample, Remarks(findings.missing, join.conflicts, join.examples)
+
+
+def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, pl.DataFrame], None] | None = None) -> Evaluated:
+    """`metrics` for each unit that did not fail and, with `detail`, every other table."""
+    settings = task.settings
+    findings = Findings(settings, len(task.units), settings.drift.features if detail else ())
+    findings.on_ids = on_ids
+    with contextlib.closing(Scratch(task.budget.spool_bytes)) as scratch:
+        sample, remarks = read_sample(task, findings, scratch)
+        features = (
+            feature_counts(sample, findings.categories)
+            if detail and (settings.classes or findings.categories)
+            else None
+        )
+        tables = multiclass.evaluate(sample) if settings.classes else binary.evaluate(sample, detail)
+    if features is not None:
+        tables["feature_counts"] = features
+    tables = _named(tables if detail else {"metrics": tables["metrics"]}, task, findings)
+    whole = tables["metrics"].filter(slice="all")
+    for note in (binary.DECISIONS_NOTE, multiclass.SUM_NOTE):
+        if models := set(whole["model"].filter(whole["note"].str.contains(note, literal=True))):
+            remarks.noted[note] = models
+    return Evaluated(tables, findings.faults, remarks)
+
+
+def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
+    """Replace group and class numbers by keys and names, and leave out the units that failed."""
+    units = pl.DataFrame(
+        [(unit.model, unit.date, unit.note) for unit in task.units],
+        schema={"model": pl.String, "date": pl.Date, "remark": pl.String},
+        orient="row",
+    )
+    keys = all_keys(findings.slicings)
+    unit_of_group = keys["unit"].to_numpy()
+    keys = keys.hstack(units[unit_of_group])
+    sound = ~np.isin(unit_of_group, list(findings.faults))
+    names = pl.Series(
+        [name for unit in range(findings.units) for name in findings.classes.names(unit)], dtype=pl.String
+    )
+    named = {}
+    for table, frame in tables.items():
+        frame = frame.filter(sound.take(frame["group"].to_numpy())) if findings.faults else frame
+        group = frame["group"].to_numpy()
+        if "class" in frame.columns:
+            frame = frame.with_columns(position="class")
+        for column in {"class", "actual", "predicted"} & set(frame.columns):
+            first = unit_of_group.take(group) * (len(names) // findings.units)
+            frame = frame.with_columns(names.gather(first + frame[column].to_numpy()).alias(column))
+        named[table] = frame.hstack(keys[[*KEYS, "remark"] if table == "metrics" else KEYS][group])
+    slice_order = pl.col("slice").cast(pl.Enum([slicing.name for slicing in findings.slicings]))
+    named["metrics"] = (
+        named["metrics"]
+        .with_columns(
+            catalogue.reasons(pl.col("remark"), pl.col("note")),
+            score_type=pl.lit(task.settings.score_type),
+            settings=pl.lit(task.settings.id),
+        )
+        .sort("model", "date", slice_order, "slice_value", nulls_last=True)
+    )
+    return named

@@ -1,0 +1,87 @@
+"""Evaluate input with no store: nothing is remembered and nothing is left behind."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from scorewatch import executors
+from scorewatch.config.settings import Config
+from scorewatch.errors import InputError
+from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
+from scorewatch.inputs.sources import Source
+from scorewatch.job.evaluate import Remarks, evaluate_task
+from scorewatch.job.tasks import Unit, pack
+from scorewatch.labels.ledger import Ledger, refresh
+from scorewatch.metrics.evaluation import Tables
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import TABLES
+from scorewatch.storage.local import LocalFolder
+
+Progress = Callable[[int, int], None]  # partitions done, and in all
+
+
+@dataclass
+class Evaluation:
+    tables: Tables  # `metrics` and, for a single group on request, the rest
+    problems: list[str]
+
+
+@contextlib.contextmanager
+def scratch_shelf() -> Iterator[Shelf]:
+    with tempfile.TemporaryDirectory(prefix="scorewatch-") as folder:
+        yield Shelf(LocalFolder(Path(folder)), 0)
+
+
+@contextlib.contextmanager
+def stateless(
+    config: Config, sources: list[Source], allow_remote: bool = True
+) -> Iterator[tuple[executors.Workers, Inventory, Ledger]]:
+    late = any(settings.labels.input for settings in (config, *config.models.values()))
+    with contextlib.ExitStack() as stack:
+        # The copy of late labels is in a local folder, which other machines cannot see.
+        workers = stack.enter_context(executors.start(config.execution, allow_remote and not late))
+        inventory = take_inventory(sources, config, workers, need_date=False)
+        require_data(inventory, sources, config)
+        require_slice_columns(inventory, config)
+        shelf = stack.enter_context(scratch_shelf()) if late else None
+        yield workers, inventory, refresh(config, shelf, shelf, workers) if shelf else Ledger()
+
+
+def require_data(inventory: Inventory, sources: list[Source], config: Config) -> None:
+    if not inventory.partitions and not inventory.problems:
+        raise InputError(
+            f"There are no predictions in {sources[0].name if len(sources) == 1 else config.input}. "
+            "Expected Parquet files, as in model=NAME/date=YYYY-MM-DD/part-0.parquet."
+        )
+
+
+def evaluate_once(
+    config: Config,
+    sources: list[Source],
+    report: bool = False,
+    progress: Progress | None = None,
+    allow_remote: bool = True,
+) -> Evaluation:
+    with stateless(config, sources, allow_remote) as (workers, inventory, ledger):
+        units = list(map(Unit.of, inventory.partitions))
+        detail = report and len(units) == 1 and not config.of(units[0].model).slices
+        tasks = pack(units, inventory, config, ledger, workers)
+        results, done = [], 0
+        for task, result in zip(tasks, workers.map(partial(evaluate_task, detail=detail), tasks)):
+            results.append(result)
+            done += len(task.units)
+            if progress:
+                progress(done, len(units))
+    Remarks.tell(result.remarks for result in results)
+    faults = [fault for result in results for _, fault in sorted(result.faults.items())]
+    frames = [TABLES["metrics"].conform(result.tables["metrics"]) for result in results]
+    metrics = pl.concat([TABLES["metrics"].schema.to_frame(), *frames])
+    if len(tasks) > 1:
+        metrics = metrics.sort("model", "date", maintain_order=True)
+    tables = (results[0].tables if detail else {}) | {"metrics": metrics}
+    return Evaluation(tables, list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults])))

@@ -1,0 +1,59 @@
+"""Remove stored results on request. Nothing else ever does."""
+
+import datetime as dt
+
+import polars as pl
+
+from scorewatch.config.settings import Config
+from scorewatch.job.periods import bounds, mark_of
+from scorewatch.job.plan import Selection
+from scorewatch.job.state import by_model, read_records, records_frame, require_models
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.store import Store
+from scorewatch.results.tables import PERIOD_TABLES
+
+
+def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry_run: bool) -> pl.DataFrame:
+    """The partitions removed. With `deleted_labels`, the copies of label files that no longer exist go too."""
+    Store.existing(config.output)
+    with Store.for_writing(config.output) as store:
+        records = read_records(store.shelf)
+        require_models(selection or Selection(), {partition.model for partition in records})
+        removed = {
+            partition: records.pop(partition) for partition in list(records) if selection and partition in selection
+        }
+        if not dry_run:
+            left = by_model(records)
+            for model, own in by_model(removed).items():
+                shelf = store.shelf.of(model)
+                _remove(
+                    shelf, store.marks, model, {p.date for p in own if p.date}, {p.date for p in left[model] if p.date}
+                )
+                store.swap(model, shelf.files)
+            if deleted_labels:
+                store.shelf.files = [file for file in store.shelf.files if not (file.origin and file.origin.gone)]
+            if selection:
+                store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()))
+            store.shelf.replace("partitions", records_frame(records))
+            store.commit()
+    return records_frame(removed).select("model", "date", "n_rows")
+
+
+def _remove(shelf: Shelf, marks: dict[str, str], model: str, dates: set[dt.date], left: set[dt.date]) -> None:
+    for period in ("week", "month"):
+        touched, living = ({bounds(period, date)[0] for date in some} for some in (dates, left))
+        shelf.drop(PERIOD_TABLES[period], touched - living)
+        for first in touched:
+            mark = mark_of(period, first, model)
+            if first in living:
+                marks[f"pruned/{mark}"] = ""
+            else:
+                marks.pop(mark, None)
+                marks.pop(f"pruned/{mark}", None)
+    for table in {file.table for file in shelf.files} - {"metrics_weekly", "metrics_monthly"}:
+        shelf.drop(table, dates)
+    marks.pop(f"review/{model}", None)  # its baseline may have moved
+    if not left:
+        shelf.files.clear()
+        marks.pop(f"arrival/{model}", None)
+        marks.pop(f"changed/{model}", None)

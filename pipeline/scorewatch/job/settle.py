@@ -1,0 +1,101 @@
+"""The work that `run` hands to workers: write a task's tables, then fold one model's new files into its old ones."""
+
+import datetime as dt
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from scorewatch.job import restatements
+from scorewatch.job.evaluate import Remarks, evaluate_task
+from scorewatch.job.periods import StalePeriod
+from scorewatch.job.tasks import Task, Unit
+from scorewatch.monitor.review import Review, review
+from scorewatch.results.shelf import Shelf, StoredFile
+from scorewatch.results.tables import KEYS, PERIOD_TABLES
+from scorewatch.rows import Array
+
+DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
+ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
+
+
+@dataclass
+class Written:
+    files: list[StoredFile]
+    counts: dict[tuple[str, dt.date], dict[str, Any]]
+    faults: dict[int, str]
+    remarks: Remarks
+
+
+def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
+    shelf, period = shelf.empty(), task.units[0].period
+    keys = pl.DataFrame({"model": [unit.model for unit in task.units], "date": [unit.date for unit in task.units]})
+
+    def add(table: str, frame: pl.DataFrame) -> None:
+        if keys["model"].n_unique() == 1:
+            shelf.add(table, frame, keys["model"][0])
+            return
+        for (model,), rows in frame.partition_by("model", as_dict=True).items():
+            shelf.add(table, rows, str(model))
+
+    def index(unit: Array, ids: pl.DataFrame) -> None:
+        add("_ids", ids.hstack(keys[unit]))
+
+    result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
+    for table, frame in result.tables.items():
+        add(PERIOD_TABLES[period] if table == "metrics" else table, frame)
+    whole = result.tables["metrics"].filter(slice="all").select("model", "date", *ROW_COUNTS)
+    counts = {(row.pop("model"), row.pop("date")): row for row in whole.iter_rows(named=True)}
+    return Written(shelf.files, counts, result.faults, result.remarks)
+
+
+@dataclass
+class Settlement:
+    model: str
+    shelf: Shelf  # the model's files so far
+    run_id: str
+    now: dt.datetime
+    fresh: list[StoredFile] = field(default_factory=list)
+    computed: list[Unit] = field(default_factory=list)
+    failed: list[dt.date] = field(default_factory=list)
+    pooled: list[StalePeriod] = field(default_factory=list)
+    review: Review | None = None
+
+
+def settle(work: Settlement) -> tuple[list[StoredFile], pl.DataFrame | None]:
+    """The model's files from now on, and its new alerts."""
+    shelf = Shelf(work.shelf.folder, work.shelf.generation, list(work.shelf.files))
+    fresh = Shelf(shelf.folder, shelf.generation, list(work.fresh))
+    for period, table in PERIOD_TABLES.items():
+        units = [unit for unit in work.computed if unit.period == period]
+        if pooled := [stale for stale in work.pooled if stale.unit.period == period]:
+            from scorewatch.job.pooling import from_stored  # DuckDB is slow to import, and seldom needed here
+
+            fresh.add(table, pl.concat([from_stored(shelf, stale) for stale in pooled]), work.model)
+            units += [stale.unit for stale in pooled]
+        if not units:
+            continue
+        reasons = {unit.date: unit.reason for unit in units if unit.date}
+        _restate(shelf, fresh, period, {date: why for date, why in reasons.items() if why != "new"}, work)
+        for name in (*DAILY_TABLES, "_ids") if period == "day" else (table,):
+            shelf.drop(name, [date for date, why in reasons.items() if why != "new"])
+            shelf.files += fresh.find(name)
+    shelf.drop("_ids", work.failed)  # they are read again until they succeed
+    raised = review(shelf, work.review) if work.review else None
+    shelf.compact()
+    return shelf.files, raised
+
+
+def _restate(shelf: Shelf, fresh: Shelf, period: str, reasons: dict[dt.date, str], work: Settlement) -> None:
+    table = PERIOD_TABLES[period]
+    columns = [*KEYS, *restatements.OVERALL]
+    if not reasons or not (old := shelf.read(table, columns, reasons)).height:
+        return
+    new = fresh.read(table, columns, old["date"].unique().to_list())
+    changed = restatements.changes(old, new).with_columns(
+        period=pl.lit(period),
+        reason=pl.col("date").replace_strict(reasons, return_dtype=pl.String),
+        restated_at=pl.lit(work.now),
+        run_id=pl.lit(work.run_id),
+    )
+    shelf.add("restatements", changed, work.model)

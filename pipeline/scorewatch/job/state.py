@@ -1,0 +1,88 @@
+"""What is stored set against what the input holds. `run`, `--dry-run` and `status` all start here."""
+
+import datetime as dt
+from collections import defaultdict
+from dataclasses import dataclass
+
+import polars as pl
+
+from scorewatch.config.settings import Config
+from scorewatch.errors import UsageError, suggestion
+from scorewatch.executors import Workers
+from scorewatch.inputs.batches import Partition, Place
+from scorewatch.inputs.discover import discover
+from scorewatch.inputs.inventory import Inventory, Surveys, require_slice_columns, take_inventory
+from scorewatch.job.one_shot import require_data
+from scorewatch.job.plan import Plan, Records, Selection, plan
+from scorewatch.labels.ledger import Ledger, refresh
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import TABLES
+
+
+def utc_now() -> dt.datetime:
+    return dt.datetime.now(dt.UTC).replace(tzinfo=None)
+
+
+@dataclass
+class State:
+    inventory: Inventory
+    ledger: Ledger
+    records: Records
+    plan: Plan
+    surveys_changed: bool
+
+
+def input_of(config: Config) -> str:
+    if config.input is None:
+        raise UsageError("There is no input. Give --input, or write a config with `scorewatch init INPUT`.")
+    return config.input
+
+
+def take_stock(
+    config: Config, stored: Shelf, target: Shelf, workers: Workers, selection: Selection, force: bool = False
+) -> State:
+    """New label files are copied to `target`; nothing else is written."""
+    sources, known = discover(input_of(config), config.columns), _surveys(stored)
+    inventory = take_inventory(sources, config, workers, need_date=True, known=known)
+    require_data(inventory, sources, config)
+    records = read_records(stored)
+    require_models(selection, {partition.model for partition in (*inventory.partitions, *records)})
+    ledger = refresh(config, stored, target, workers)
+    for partition in ledger.touched & records.keys():
+        records[partition]["new_labels"] = True
+    work = plan(inventory, records, config, selection if force else None, utc_now())
+    if work.stale:
+        require_slice_columns(inventory, config)
+    return State(inventory, ledger, records, work, inventory.surveys != known)
+
+
+def require_models(selection: Selection, known: set[str]) -> None:
+    for model in set(selection.models) - known:
+        raise UsageError(f"There is no model {model!r}{suggestion(model, known)}.")
+
+
+def read_records(stored: Shelf) -> Records:
+    return {Partition(row["model"], row["date"]): row for row in stored.read("partitions").to_dicts()}
+
+
+def by_model(records: Records) -> dict[str, Records]:
+    grouped = defaultdict[str, Records](dict)
+    for partition, record in records.items():
+        grouped[partition.model][partition] = record
+    return grouped
+
+
+def records_frame(records: Records) -> pl.DataFrame:
+    return pl.DataFrame([records[partition] for partition in sorted(records)], schema=TABLES["partitions"].schema)
+
+
+def _surveys(stored: Shelf) -> Surveys:
+    places = defaultdict[tuple[str, str], list[Place]](list)
+    for path, version, model, date in stored.read("_files").iter_rows():
+        places[path, version].append((model, date))
+    return {path: (version, found) for (path, version), found in places.items()}
+
+
+def surveys_frame(surveys: Surveys) -> pl.DataFrame:
+    rows = [(path, version, *place) for path, (version, places) in surveys.items() for place in places]
+    return pl.DataFrame(rows, schema=TABLES["_files"].schema, orient="row")

@@ -1,0 +1,114 @@
+"""Pack units into tasks: few enough to share overheads, many enough to keep every worker busy."""
+
+import datetime as dt
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from scorewatch.budget import Budget
+from scorewatch.config.settings import Config, Settings
+from scorewatch.executors import Workers
+from scorewatch.inputs.batches import Partition
+from scorewatch.inputs.inventory import Inventory
+from scorewatch.inputs.sources import Source
+from scorewatch.labels.ledger import Ledger, owner_of
+from scorewatch.labels.lookup import Part
+
+TASK_BYTES = 4_000_000
+TASK_UNITS = 2000  # bounds the results that a task holds
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What one set of results describes: a partition, or a week or month of them."""
+
+    model: str
+    date: dt.date | None
+    partitions: tuple[Partition, ...]
+    reason: str = ""
+    period: str = "day"
+    note: str | None = None
+
+    @classmethod
+    def of(cls, partition: Partition, reason: str = "") -> "Unit":
+        return cls(partition.model, partition.date, (partition,), reason)
+
+
+@dataclass(frozen=True)
+class Task:
+    units: list[Unit]
+    files: dict[Source, list[Partition]]
+    config: Config
+    labels: list[Part]
+    budget: Budget
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.of(self.units[0].model)
+
+
+def files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[Partition]]:
+    files = defaultdict(list)
+    for partition in (partition for unit in units for partition in unit.partitions):
+        for source in inventory.partitions[partition]:
+            files[source].append(partition)
+    return files
+
+
+def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Ledger, workers: Workers) -> list[Task]:
+    kinds = {model: (config.of(model).id, owner_of(config, model)) for model in {unit.model for unit in units}}
+    alike = defaultdict(list)
+    for unit in sorted(units, key=lambda unit: (unit.model, unit.date or dt.date.min)):
+        alike[unit.period, kinds[unit.model]].append(unit)
+    total = max(1, sum(source.size for source in files_of(units, inventory)))
+    # Each task searches the labels once, so with late labels tasks are as large as memory allows.
+    large = max(TASK_BYTES, min(total, workers.memory // 40) // workers.count)
+    tasks = []
+    for members in alike.values():
+        late = bool(config.of(members[0].model).labels.input)
+        labels = ledger.of(owner_of(config, members[0].model)) if late else []
+        for batch in _batched(_sharing_files(members, inventory), large if late else TASK_BYTES):
+            files = files_of(batch, inventory)
+            tasks.append(Task(batch, files, config, labels, workers.budget(sum(f.size for f in files) / total)))
+    return tasks
+
+
+def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[Unit], int]]:
+    """Units that share a file go together, so that it is read once. Each set comes with its size in bytes."""
+    leader = list(range(len(units)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    first_reader: dict[Source, int] = {}
+    for index, unit in enumerate(units):
+        for partition in unit.partitions:
+            for source in inventory.partitions[partition]:
+                low, high = sorted((find(index), find(first_reader.setdefault(source, index))))
+                leader[high] = low
+    members, sizes = defaultdict(list), defaultdict[int, int](int)
+    for index, unit in enumerate(units):
+        members[find(index)].append(unit)
+    for source, index in first_reader.items():
+        sizes[find(index)] += source.size
+    return [(together, sizes[index]) for index, together in members.items()]
+
+
+def _batched(sets: list[tuple[list[Unit], int]], target: int) -> Iterator[list[Unit]]:
+    for _, of_model in itertools.groupby(sets, key=lambda found: found[0][0].model):
+        batch: list[Unit] = []
+        held = 0
+        for units, size in of_model:
+            if batch and (held + size > target or len(batch) + len(units) > TASK_UNITS):
+                yield batch
+                batch, held = [], 0
+            batch += units
+            held += size
+            while len(batch) > TASK_UNITS:
+                yield batch[:TASK_UNITS]
+                batch = batch[TASK_UNITS:]
+        yield batch

@@ -1,0 +1,1 @@
+"""Labels that arrive later, in a table of their own."""

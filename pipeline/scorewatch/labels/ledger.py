@@ -1,0 +1,177 @@
+"""The store's copy of the label tables. Each label file is read once, and its labels outlive it."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+import polars as pl
+
+from scorewatch.config.settings import Config, Settings, digest
+from scorewatch.errors import InputError
+from scorewatch.executors import Workers
+from scorewatch.inputs import values
+from scorewatch.inputs.batches import Batch, Partition, batches, missing_column
+from scorewatch.inputs.classes import canonical
+from scorewatch.inputs.discover import discover
+from scorewatch.inputs.sources import Source
+from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, parts_of, settled
+from scorewatch.results.shelf import Origin, Shelf, StoredFile
+from scorewatch.results.tables import TABLES
+
+log = logging.getLogger(__name__)
+PART_ROWS = 500_000
+
+
+def owner_of(config: Config, model: str) -> str | None:
+    """The model itself, if it reads its labels from another place or in another way than the rest."""
+    return None if _source_of(config.of(model)) == _source_of(config) else model
+
+
+def _source_of(settings: Settings) -> tuple[str, Settings]:
+    """Where labels are, and settings that name the label table's columns."""
+    labels, names = settings.labels, settings.columns
+    own = {"id": labels.id or names.id, "label": labels.label or names.label, "date": labels.date or names.date}
+    return labels.input, Settings(columns=type(names)(model=names.model, **own), timezone=settings.timezone)
+
+
+@dataclass
+class Ledger:
+    parts: list[Part] = field(default_factory=list)
+    touched: set[Partition] = field(default_factory=set)  # stored partitions whose labels have changed
+    problems: list[str] = field(default_factory=list)
+
+    def of(self, owner: str | None) -> list[Part]:
+        return [part for part in self.parts if part.file.origin and part.file.origin.owner == owner]
+
+
+def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> Ledger:
+    """Copy new and changed label files to `target`. The stored shelf is not changed."""
+    ledger = Ledger(parts_of(stored, stored.find("_labels")))
+    for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
+        location, table = _source_of(config if owner is None else config.of(owner))
+        if not location:
+            continue
+        before = ledger.of(owner)
+        after = _copied(location, table, owner, before, target, workers, ledger.problems)
+        indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
+        if after != before:
+            ledger.touched |= _touched(before, after, parts_of(stored, indexed), workers.memory)
+            others = [part for part in ledger.parts if part.file.origin and part.file.origin.owner != owner]
+            ledger.parts = others + list(_without_superseded(before, after, target))
+    return ledger
+
+
+def _copied(
+    location: str,
+    table: Settings,
+    owner: str | None,
+    before: list[Part],
+    target: Shelf,
+    workers: Workers,
+    problems: list[str],
+) -> list[Part]:
+    sources = discover(location, table.columns)
+    if not sources:
+        log.warning("There are no label files in %s.", location)
+    origins = {source: Origin(owner, source.path, digest(table, source.version)) for source in sources}
+    known = {part.file.origin for part in before}
+    fresh = [(source, origin) for source, origin in origins.items() if origin not in known]
+    added, replaced = [], set()
+    for (source, _), copy in zip(fresh, workers.map(partial(_copy, table, target.empty()), fresh)):
+        if isinstance(copy, str):
+            problems.append(copy)  # its earlier copy stands
+        else:
+            added += parts_of(target, copy)
+            replaced.add(source.path)
+    present, kept = {source.path for source in sources}, []
+    for part in before:
+        origin = part.file.origin
+        assert origin is not None
+        if origin.gone or origin.path not in replaced:
+            gone = msgspec.structs.replace(origin, gone=origin.gone or origin.path not in present)
+            kept.append(Part(part.shelf, msgspec.structs.replace(part.file, origin=gone)))
+    return kept + added
+
+
+def _copy(table: Settings, shelf: Shelf, work: tuple[Source, Origin]) -> list[StoredFile] | str:
+    def refuse(_: Source, message: str) -> None:
+        raise InputError(message)
+
+    (source, origin), shelf, names = work, shelf.empty(), table.columns
+    try:
+        for batch in batches(
+            [source], {names.id: False, names.label: True, names.model: True, names.date: False}, PART_ROWS, refuse
+        ):
+            shelf.add("_labels", _labels_in(batch, source, table), origin=origin)
+    except InputError as error:
+        return str(error)
+    except values.UnusableColumn as error:
+        return f"{source.name}: a column {error}."
+    if not shelf.files:
+        shelf.add("_labels", TABLES["_labels"].schema.to_frame(), origin=origin)
+    return shelf.files
+
+
+def _labels_in(batch: Batch, source: Source, table: Settings) -> pl.DataFrame:
+    names = table.columns
+    for role, name in (("id", names.id), ("label", names.label)):
+        if not batch.has(name):
+            raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
+    labels, models = batch.coded(names.label), batch.coded(names.model)
+    at = pl.Series([source.date], dtype=pl.Date).cast(pl.Datetime("us")).new_from_index(0, len(batch))
+    if names.date in batch.table.column_names:
+        written = batch.series(names.date)
+        at = values.local_times(written, table.timezone)
+        if len(unreadable := written.filter(at.is_null()).drop_nulls()):
+            raise InputError(f"{source.name}: in column {names.date!r}, {values.not_a_date(str(unreadable[0]))}.")
+    frame = values.ids(batch.series(names.id)).with_columns(
+        label=pl.Series(list(map(canonical, labels.values)), dtype=pl.String).gather(labels.codes),
+        model=pl.Series(list(models.values), dtype=pl.String).gather(models.codes),
+        at=at,
+    )
+    return frame.drop_nulls("label")
+
+
+def _touched(before: list[Part], after: list[Part], index: list[Part], memory: int) -> set[Partition]:
+    """The partitions that hold an id whose settled label differs. No prediction is read."""
+    differing = {part.file.path: part for part in (*before, *after)}
+    for file in {part.file for part in before} & {part.file for part in after}:
+        del differing[file.path]
+    touched: set[Partition] = set()
+    buckets = bucket_count(sum(part.file.rows for part in differing.values()), memory)
+    for bucket in range(buckets if index and differing else 0):
+        frames = (part.load().select(ID) for part in differing.values())
+        wanted = pl.concat(ids.filter(bucket_of(ids["key"].to_numpy(), buckets) == bucket) for ids in frames).unique()
+        states = [
+            settled(pl.concat(found), [*ID, "model"]).select(*ID, "label", "at", "conflict", labelled_model="model")
+            for parts in (before, after)
+            if (found := list(matches(parts, wanted)))
+        ]
+        if not states:
+            continue
+        changed = pl.concat(states).unique(keep="none").select(*ID, "labelled_model").unique()
+        for hits in matches(index, changed):
+            hits = hits.filter(pl.col("labelled_model").is_null() | (pl.col("labelled_model") == pl.col("model")))
+            touched.update(Partition(*row) for row in hits.select("model", "date").unique().iter_rows())
+    return touched
+
+
+def _without_superseded(before: list[Part], after: list[Part], target: Shelf) -> Iterator[Part]:
+    """Of a file just deleted, keep only ids that no other has, or nightly snapshots under new names would pile up."""
+    present, settled_files = [part for part in after if not part.gone], {part.file for part in before}
+    for part in after:
+        if not part.gone or part.file in settled_files:
+            yield part
+            continue
+        labels = part.load()
+        left = labels
+        for found in matches(present, labels.select(ID).unique()):
+            left = left.join(found, on=[*ID, "model"], how="anti", nulls_equal=True)
+        if left.height == labels.height > 0:
+            yield part
+        elif left.height:
+            shelf = target.empty()
+            shelf.add("_labels", left, origin=part.file.origin)
+            yield from parts_of(target, shelf.files)

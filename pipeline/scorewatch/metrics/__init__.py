@@ -1,0 +1,1 @@
+"""The mathematics: arrays and frames in, frames out. No paths, no printing."""

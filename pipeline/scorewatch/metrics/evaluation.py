@@ -1,0 +1,69 @@
+"""What two-class and multiclass evaluation share: their input, and the count of rows left out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from scorewatch.budget import Budget
+from scorewatch.config.settings import Settings
+from scorewatch.metrics.groups import Slicing
+from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, keep
+
+# Each table has a `group` column: a row number in `all_keys(slicings)`.
+Tables = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Checked rows: `label`, `score` (or `score:0`, `score:1`, ...), any `weight`, and a column a slicing."""
+
+    spool: Spool
+    slicings: list[Slicing]
+    settings: Settings
+    score_bits: frozenset[int]  # the float widths that the scores were stored in
+    budget: Budget
+
+    @property
+    def groups(self) -> dict[str, int]:
+        return {slicing.column: len(slicing) for slicing in self.slicings}
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """The number of each slicing's first group among all groups."""
+        sizes = self.groups
+        return dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist()))
+
+    @property
+    def group_count(self) -> int:
+        return sum(self.groups.values())
+
+    def count(self, rows: Rows, weights: Array | None = None) -> Array:
+        return np.concatenate([np.bincount(rows[column], weights, size) for column, size in self.groups.items()])
+
+    def left_out(self) -> dict[str, Array]:
+        counts = {name: np.zeros(self.group_count, np.int64) for name in ("n_unlabelled", "n_invalid")}
+        for chunk in self.spool.chunks:
+            label = chunk.load(["label"])["label"]
+            if label.min() < 0:
+                for name, code in zip(counts, (UNLABELLED, INVALID)):
+                    counts[name] += self.count(keep(chunk.load(self.groups), label == code))
+        return counts
+
+
+def frame_of(columns: dict[str, Array]) -> pl.DataFrame:
+    """Undefined figures arrive as NaN and leave as null."""
+    return pl.DataFrame([pl.Series(name, values, nan_to_null=True) for name, values in columns.items()])
+
+
+def row_counts(n: Array, left_out: dict[str, Array], weight: Array, squares: Array) -> dict[str, Array]:
+    n = n.astype(np.int64)
+    return {
+        "group": np.arange(len(n), dtype=np.uint32),
+        "n_rows": n + left_out["n_unlabelled"] + left_out["n_invalid"],
+        "n": n,
+        **left_out,
+        "label_coverage": n / (n + left_out["n_unlabelled"]),
+        "weight": weight,
+        "n_effective": np.where(squares > 0, weight**2 / squares, 0),
+    }

@@ -1,0 +1,210 @@
+"""Evaluate a model of several classes: one confusion matrix, and one sweep for each class against the rest."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from scorewatch.budget import Budget, in_threads
+from scorewatch.metrics import catalogue, intervals
+from scorewatch.metrics.evaluation import Sample, Tables, frame_of, row_counts
+from scorewatch.metrics.losses import multiclass_losses
+from scorewatch.metrics.order import Ranked, by_score
+from scorewatch.metrics.pieces import Piece, pieces
+from scorewatch.metrics.ranking import Sweep
+from scorewatch.metrics.tally import Sums, Tally
+from scorewatch.rows import Array, Chunk, Rows, keep
+
+SUM_TOLERANCE = 1e-3
+SUM_NOTE = "some probabilities do not sum to 1, and are used as they are"
+AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
+
+
+def score_column(number: int) -> str:
+    return f"score:{number}"
+
+
+def most_probable(rows: Rows, classes: int) -> tuple[Array, Array]:
+    """Each row's predicted class, the first on a tie, and its score."""
+    best = rows[score_column(0)].copy()
+    predicted = np.zeros(len(best), np.int16)
+    for number in range(1, classes):
+        score = rows[score_column(number)]
+        np.maximum(predicted, (score > best) * np.int16(number), out=predicted)
+        np.maximum(best, score, out=best)
+    return predicted, best
+
+
+def evaluate(sample: Sample) -> Tables:
+    classes, groups = len(sample.settings.classes), sample.group_count
+    sums = {name: np.zeros(groups) for name in ("log_loss", "brier", "off_sum")}
+    cells = [pl.DataFrame(schema=_CELL_SCHEMA)]
+    for counted, losses in in_threads(partial(_count, sample), sample.spool.chunks, sample.budget.threads):
+        cells = [_added([*cells, counted])] if len(cells) > 32 else [*cells, counted]
+        sums = {name: sums[name] + losses.get(name, 0) for name in sums}
+    confusion = _added(cells)
+    support = _grid(confusion, "actual", "weight", groups, classes)
+    # Small samples sweep their classes side by side; a large one shares out each class's pieces.
+    together = sample.budget.threads if sample.spool.size <= sample.budget.whole_rows else 1
+    budget = Budget(sample.budget.threads // together, sample.budget.memory // together)
+    swept = list(in_threads(partial(_against_the_rest, sample, support, budget), range(classes), together))
+    ranking = {name: np.column_stack([one[name] for one in swept]) for name in swept[0]}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rest = _others(support)
+        present = (support > 0).sum(axis=1)
+        per_class = {
+            "roc_auc": np.minimum(ranking["ordered_pairs"] / np.where(support * rest > 0, support * rest, np.nan), 1),
+            "average_precision": np.minimum(ranking["precision_sum"] / support, 1),
+        }
+        weight = support.sum(axis=1) * (np.nan if sample.settings.raw else 1)
+        pair_sum = np.nansum(ranking["balanced_pairs"] / support, axis=1)
+        overall = {
+            "roc_auc_ovo": np.minimum(pair_sum / np.where(present > 1, present * (present - 1), np.nan), 1),
+            "log_loss": sums["log_loss"] / weight,
+            "brier": sums["brier"] / weight,
+        }
+    tables = tables_of(confusion, list(sample.settings.classes), sample.left_out(), per_class)
+    why = catalogue.reasons(
+        pl.col("note"),
+        catalogue.note(pl.col("off_sum") > 0, SUM_NOTE),
+        catalogue.note(pl.lit(sample.settings.raw), catalogue.RAW_NOTE),
+    )
+    tables["metrics"] = tables["metrics"].hstack(frame_of(overall | {"off_sum": sums["off_sum"]})).with_columns(why)
+    return tables
+
+
+_CELL_SCHEMA = pl.Schema(
+    {
+        "group": pl.UInt32(),
+        "actual": pl.Int16(),
+        "predicted": pl.Int16(),
+        "n": pl.Int64(),
+        "weight": pl.Float64(),
+        "square": pl.Float64(),
+    }
+)
+
+
+def _added(cells: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(cells).group_by("group", "actual", "predicted").sum().sort("group", "actual", "predicted")
+
+
+def _grid(confusion: pl.DataFrame, side: str, value: str, groups: int, classes: int) -> Array:
+    place = confusion["group"].to_numpy().astype(np.int64) * classes + confusion[side].to_numpy()
+    return np.bincount(place, confusion[value].to_numpy(), groups * classes).astype(float).reshape(groups, classes)
+
+
+def _others(grid: Array) -> Array:
+    others: Array = np.maximum(grid.sum(axis=1, keepdims=True) - grid, 0)
+    return others
+
+
+def _count(sample: Sample, chunk: Chunk) -> tuple[pl.DataFrame, Sums]:
+    rows = chunk.load()
+    rows = keep(rows, rows["label"] >= 0)
+    classes, label, weight = len(sample.settings.classes), rows["label"], rows.get("weight")
+    cell = label.astype(np.int64) * classes + most_probable(rows, classes)[0]
+    cells = []
+    for column, offset in sample.offsets.items():
+        key = (rows[column].astype(np.int64) + offset) * classes**2 + cell
+        if weight is None:
+            keys, n = np.unique(key, return_counts=True)
+            masses = [n, n]
+        else:
+            keys, which, n = np.unique(key, return_inverse=True, return_counts=True)
+            masses = [np.bincount(which, weight), np.bincount(which, weight**2)]
+        columns = [keys // classes**2, keys // classes % classes, keys % classes, n, *masses]
+        cells.append(pl.DataFrame(dict(zip(_CELL_SCHEMA, columns))).cast(_CELL_SCHEMA))
+    losses = {}
+    if not sample.settings.raw:
+        scores = [rows[score_column(number)] for number in range(classes)]
+        losses = {
+            name: loss if weight is None else loss * weight for name, loss in multiclass_losses(scores, label).items()
+        }
+        losses["off_sum"] = np.abs(sum(scores) - 1) > SUM_TOLERANCE
+    return pl.concat(cells), {name: sample.count(rows, loss) for name, loss in losses.items()}
+
+
+def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: int) -> Sums:
+    def two_class(chunk: Chunk) -> Rows:
+        rows = chunk.load(name for name in (own, "label", "weight", *sample.groups) if name in chunk.columns)
+        rows = keep(rows, rows["label"] >= 0)
+        return {"score": rows.pop(own), "positive": rows["label"] == number, **rows}
+
+    def sweep_piece(piece: Piece) -> list[tuple[Array, Sums]]:
+        rows, swept = by_score(piece.rows), []
+        for column, offset in sample.offsets.items():
+            ranked = Ranked.of(rows, column)
+            sweep = Sweep(ranked, piece.around(column, ranked))
+            # Hand and Till's mean over the other classes is one AUC in which each of them weighs 1.
+            row_start = np.repeat((ranked.groups + offset) * support.shape[1], np.diff(ranked.starts))
+            balanced = share.take(row_start + ranked.column("label"))
+            gap, tied, _ = sweep.steps.masses(balanced if ranked.weight is None else balanced * ranked.weight)
+            swept.append(
+                (ranked.groups + offset, sweep.ranking_sums() | {"balanced_pairs": sweep.ordered_pairs(gap, tied)})
+            )
+        return swept
+
+    own = score_column(number)
+    share = 1 / np.where(support > 0, support, np.inf).ravel()
+    tally = Tally(sample.group_count, ordered_pairs=(), precision_sum=(), balanced_pairs=())
+    parts = pieces(map(two_class, sample.spool.chunks), sample.spool.size, sample.groups, sample.spool.scratch, budget)
+    for swept in in_threads(sweep_piece, parts, budget.threads):
+        for groups, sums in swept:
+            tally.add(groups, sums)
+    return tally.sums
+
+
+def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Array], ranking: Sums) -> Tables:
+    """Everything that follows from the confusion counts and each class's [group, class] ranking figures."""
+    groups, classes = len(left_out["n_invalid"]), len(names)
+    grid = partial(_grid, groups=groups, classes=classes)
+    right, wrong = (confusion.filter((pl.col("actual") == pl.col("predicted")) == hit) for hit in (True, False))
+    tp, fn, fp = grid(right, "actual", "weight"), grid(wrong, "actual", "weight"), grid(wrong, "predicted", "weight")
+    support, predicted = tp + fn, tp + fp
+    counts = {"tp": tp, "fp": fp, "fn": fn, "tn": np.maximum(_others(support) - fp, 0)}
+    class_metrics = frame_of(
+        {
+            "group": np.arange(groups, dtype=np.uint32).repeat(classes),
+            "class": np.tile(np.arange(classes), groups),
+            **{name: values.ravel() for name, values in (counts | ranking).items()},
+        }
+    ).with_columns(catalogue.class_columns())
+    hits, weight = tp.sum(axis=1), support.sum(axis=1)
+    hit_squares, miss_squares = (grid(cells, "actual", "square").sum(axis=1) for cells in (right, wrong))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        beyond_chance = hits * weight - (support * predicted).sum(axis=1)
+        spread = [
+            (side * _others(other)).sum(axis=1)
+            for side, other in ((support, support), (predicted, predicted), (support, predicted))
+        ]
+        columns = {
+            **row_counts(grid(confusion, "actual", "n").sum(axis=1), left_out, weight, hit_squares + miss_squares),
+            **intervals.wilson("accuracy", hits, fn.sum(axis=1), hit_squares, miss_squares),
+            "accuracy": hits / weight,
+            "mcc": beyond_chance / np.sqrt(np.where(spread[0] * spread[1] > 0, spread[0] * spread[1], np.nan)),
+            "kappa": beyond_chance / np.where(spread[2] > 0, spread[2], np.nan),
+        }
+        for name in AVERAGED:
+            values = class_metrics[name].to_numpy().reshape(groups, classes)
+            defined = ~np.isnan(values)
+            columns[name] = np.nansum(values, axis=1) / defined.sum(axis=1)
+            columns[f"{name}_weighted"] = np.nansum(values * support, axis=1) / (support * defined).sum(axis=1)
+    skipped = [
+        _skipped(class_metrics.filter(condition), names, groups, why)
+        for condition, why in ((pl.col("support") == 0, "absent"), (pl.col("precision").is_null(), "never predicted"))
+    ]
+    why = catalogue.reasons(
+        catalogue.nothing_to_judge(pl.col("weight")), *(pl.when(pl.col("weight") > 0).then(text) for text in skipped)
+    )
+    metrics = frame_of(columns).with_columns(why, balanced_accuracy="recall")
+    return {"metrics": metrics, "class_metrics": class_metrics, "confusion": confusion}
+
+
+def _skipped(classes: pl.DataFrame, names: list[str], groups: int, why: str) -> pl.Series:
+    shown = 5
+    name = pl.lit(pl.Series(names)).gather(pl.col("class"))
+    listed = classes.with_columns(name=name).group_by("group").agg(pl.col("name").head(shown).str.join(", "), pl.len())
+    more = pl.when(pl.col("len") > shown).then(pl.format(" and {} more", pl.col("len") - shown)).otherwise(pl.lit(""))
+    text = listed.select(pl.format(f"averages skip what is undefined for classes {why}: {{}}{{}}", "name", more))
+    return pl.Series([None], dtype=pl.String).new_from_index(0, groups).scatter(listed["group"], text.to_series())

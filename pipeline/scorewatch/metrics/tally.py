@@ -1,0 +1,28 @@
+"""Per-group state that adds up over pieces."""
+
+import numpy as np
+
+from scorewatch.rows import Array
+
+Sums = dict[str, Array]  # one row of each array for each group
+
+
+class Tally:
+    """Entries add, except `ks`, which keeps its maximum, and `*_moments`, which pool."""
+
+    def __init__(self, groups: int, **shapes: tuple[int, ...]) -> None:
+        self.sums: Sums = {name: np.zeros((groups, *shape)) for name, shape in shapes.items()}
+
+    def add(self, groups: Array, sums: Sums) -> None:
+        for name, values in sums.items():
+            merge = np.maximum if name == "ks" else _pooled if name.endswith("_moments") else np.add
+            with np.errstate(invalid="ignore"):  # sums of raw scores may be infinite
+                self.sums[name][groups] = merge(self.sums[name][groups], values)
+
+
+def _pooled(left: Array, right: Array) -> Array:
+    """Merge [mass, mean, scatter about the mean] without the cancellation of raw sums of squares."""
+    mass = left[:, 0] + right[:, 0]
+    share = right[:, 0] / np.where(mass > 0, mass, 1)
+    shift = right[:, 1] - left[:, 1]
+    return np.column_stack([mass, left[:, 1] + shift * share, left[:, 2] + right[:, 2] + shift**2 * left[:, 0] * share])

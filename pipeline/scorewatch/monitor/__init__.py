@@ -1,0 +1,1 @@
+"""Drift, estimates, alerts and gates, all from stored results."""

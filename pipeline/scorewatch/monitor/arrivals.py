@@ -1,0 +1,93 @@
+"""Alerts about what did not come: a date's predictions, a date's results, or labels."""
+
+import bisect
+import datetime as dt
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from scorewatch.monitor.history import History
+from scorewatch.monitor.incidents import Alert
+
+SHORT_GAP = 3  # missing dates that each get a row; a longer gap is told once
+# How long labels may take where neither the config nor experience says.
+PATIENCE_DAYS, PATIENCE_DAYS_FOR_A_TABLE = 14, 35
+DAY, WEEK = dt.timedelta(1), dt.timedelta(7)
+
+
+def _alert(
+    date: dt.date, metric: str, since: dt.date, message: str, value: float | None = None, expected: float | None = None
+) -> Alert:
+    return Alert(date, "all", "all", "data", metric, value, expected, since, message)
+
+
+def failures(model: str, errors: Mapping[dt.date, str]) -> Iterator[Alert]:
+    since = previous = dt.date.min
+    for date, error in sorted(errors.items()):
+        since, previous = since if date - previous <= SHORT_GAP * DAY else date, date
+        yield _alert(date, "failed", since, f"{model}: the predictions of {date} could not be evaluated: {error}")
+
+
+def missing_dates(model: str, present: list[dt.date], horizon: dt.date) -> Iterator[Alert]:
+    """`present` is sorted; predictions should have come for dates up to `horizon`."""
+    known = set(present)
+    for index, (before, after) in enumerate(itertools.pairwise([*present, max(horizon, present[-1]) + DAY])):
+        if after - before == DAY:
+            continue
+        gap = (before + DAY * step for step in range(1, (after - before).days))
+        due = _calendar(present[: index + 1], known)
+        missed = list(itertools.islice((date for date in gap if date.weekday() in due), SHORT_GAP + 1))
+        if not due and index >= 5:
+            # With no weekly pattern, only a silence far longer than any recent one is news.
+            longest = max(b - a for a, b in itertools.pairwise(present[max(index - 28, 0) : index + 1]))
+            missed = [before + 2 * longest] if after - before > 2 * longest else []
+        if missed and (len(missed) > SHORT_GAP or not due):
+            extent = f"until {after}" if after in known else "and none have come since"
+            yield _alert(
+                missed[0], "missing_date", missed[0], f"{model}: predictions stopped after {before} {extent}.", 0
+            )
+            continue
+        for date in missed:
+            message = f"{model}: there are no predictions for {date}, though it usually has them on a {date:%A}."
+            yield _alert(date, "missing_date", missed[0], message, 0)
+
+
+def _calendar(past: list[dt.date], known: set[dt.date]) -> set[int]:
+    """The weekdays on which the model has run in each of its last four weeks, bar one miss."""
+    recent = past[bisect.bisect_left(past, past[-1] - 4 * WEEK + DAY) :]
+    span = (past[-1] - max(past[0], past[-1] - 4 * WEEK + DAY)).days + 1
+    if span == len(recent) >= 7:
+        return set(range(7))
+    due = set()
+    for back in range(7):
+        chances = [past[-1] - DAY * days in known for days in range(back, span, 7)]
+        if sum(chances) >= max(2, len(chances) - len(chances) // 4):
+            due.add((past[-1] - DAY * back).weekday())
+    return due
+
+
+def missing_labels(history: History, longest_delay: int | None) -> Iterator[Alert]:
+    labels, coverage, usual = history.settings.labels, history.overall("label_coverage"), history.usual_coverage
+    patience, enough = labels.delay_days, 0.5
+    if patience is None:
+        default = PATIENCE_DAYS_FOR_A_TABLE if labels.input else PATIENCE_DAYS
+        patience, enough = default if longest_delay is None else longest_delay + max(3, longest_delay // 2), 0.1
+    # A date is overdue too once a date a week after it has all its labels.
+    filled = history.ordinals[history.covered]
+    overdue = history.ordinals < max(history.ordinals[-1] - patience, filled[-1] - 6 if len(filled) else 0)
+    expected_labels = usual * (history.overall("n") + history.overall("n_unlabelled"))
+    for era in history.eras:
+        days = era.after(era.labelled_baseline)
+        worst = np.min(coverage[era.labelled_baseline], initial=1)
+        short = (coverage < enough * worst) & overdue & (expected_labels * (1 - enough) ** 2 >= 25)
+        since, previous = dt.date.min, -SHORT_GAP - 1
+        for day in days[short[days]].tolist():
+            date = history.dates[day]
+            since, previous = since if day - previous <= SHORT_GAP else date, day
+            advice = "; if they are only slow, set delay_days under [labels]" * (labels.delay_days is None)
+            message = (
+                f"{history.model}: labels have stopped coming, with {coverage[day]:.0%} of rows labelled "
+                f"against a usual {usual[day]:.0%}, since {since}{advice}."
+            )
+            yield _alert(date, "label_coverage", since, message, float(coverage[day]), float(usual[day]))

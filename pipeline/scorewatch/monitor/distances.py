@@ -1,0 +1,102 @@
+"""How far apart two binned distributions are.
+
+Arrays are [date, group, column], and a reference may be one date for all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scorewatch.rows import Array
+
+DECILES = np.arange(1, 10) / 10
+SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Shape:
+    cdf: Array  # of the values that are not null
+    null_share: Array
+    size: Array  # effective rows
+    peak: Array  # the largest share in one column
+
+    @classmethod
+    def of(cls, cumulative: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
+        total = cumulative[..., -1]
+        divisor = np.where(total > 0, total, np.inf)
+        return cls(cumulative / divisor[..., None], nulls / (total + nulls), size, peak / divisor)
+
+    def at(self, dates: Array | slice) -> "Shape":
+        return Shape(self.cdf[dates], self.null_share[dates], self.size[dates], self.peak[dates])
+
+
+def quantile_columns(cdf: Array, levels: Array) -> Array:
+    """The first column at which each distribution reaches each level: one search over all of them laid end to end."""
+    *leading, width = cdf.shape
+    lane = np.arange(cdf.size // width).reshape(*leading, 1)
+    found = np.searchsorted((cdf + 2 * lane).ravel(), 2 * lane + levels - ROUNDING) - lane * width
+    columns: Array = np.minimum(found, width - 1)
+    return columns
+
+
+def share_up_to(cdf: Array, columns: Array) -> Array:
+    """Column -1 stands for nothing at all."""
+    return np.where(columns >= 0, np.take_along_axis(cdf, np.maximum(columns, 0), axis=-1), 0)
+
+
+def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Array]:
+    gap = current.cdf - reference.cdf
+    np.abs(gap, out=gap)
+    both = np.where((current.null_share < 1) & (reference.null_share < 1), 1, np.nan)
+    ks = gap.max(axis=-1) * both
+    deciles = quantile_columns(reference.cdf, DECILES)
+    # Where the lowest value fills a decile, whatever falls below it gets a cell of its own.
+    lowest = deciles[..., :1]
+    cuts = np.concatenate([lowest - (share_up_to(reference.cdf, lowest - 1) == 0), deciles], axis=-1)
+    cells = (
+        _cells(shape, np.concatenate([share_up_to(shape.cdf, cuts), shape.cdf[..., -1:]], axis=-1))
+        for shape in (current, reference)
+    )
+    sizes = [shape.size * (1 - shape.null_share) for shape in (current, reference)]
+    return {
+        **_divergences(*cells),
+        "ks": ks,
+        "ks_error": np.minimum(current.peak, reference.peak) * both,
+        "wasserstein": np.einsum("...c,c->...", gap[..., :-1], np.diff(positions)) * both,
+        "p_value": kolmogorov_tail(ks * np.sqrt(sizes[0] * sizes[1] / (sizes[0] + sizes[1]))),
+    }
+
+
+def categorical(current: Shape, reference: Shape) -> dict[str, Array]:
+    from scipy.special import chdtrc  # slow to import, and only categories need it
+
+    now, before = _cells(current, current.cdf), _cells(reference, reference.cdf)
+    sizes = current.size[..., None], reference.size[..., None]
+    pooled = (now * sizes[0] + before * sizes[1]) / (sizes[0] + sizes[1])
+    terms = np.square(now - before) / np.where(pooled > 0, pooled, np.inf) * sizes[0] * sizes[1] / (sizes[0] + sizes[1])
+    freedom = (pooled > 0).sum(axis=-1) - 1
+    return _divergences(now, before) | {"p_value": np.where(freedom > 0, chdtrc(freedom, terms.sum(axis=-1)), 1)}
+
+
+def _cells(shape: Shape, cumulative: Array) -> Array:
+    nulls = shape.null_share[..., None]
+    return np.concatenate([np.diff(cumulative, axis=-1, prepend=0) * (1 - nulls), nulls], axis=-1)
+
+
+def _divergences(now: Array, before: Array) -> dict[str, Array]:
+    floored = np.maximum(now, SMALLEST_SHARE), np.maximum(before, SMALLEST_SHARE)
+    middle = (now + before) / 2
+    bits = sum(side * np.log2(np.where(side > 0, side / middle, 1)) for side in (now, before))
+    return {
+        "psi": ((floored[0] - floored[1]) * np.log(floored[0] / floored[1])).sum(axis=-1),
+        "js": np.sqrt(np.clip(np.sum(bits, axis=-1) / 2, 0, 1)),
+    }
+
+
+def kolmogorov_tail(x: Array) -> Array:
+    """P(K > x), from whichever of its two series converges at once. Importing SciPy's would slow every run."""
+    large = 2 * sum((-1) ** (k - 1) * np.exp(-2 * (k * x) ** 2) for k in range(1, 5))
+    safe = np.maximum(x, 0.1)
+    small = 1 - np.sqrt(2 * np.pi) / safe * sum(np.exp(-((k * np.pi / safe) ** 2) / 8) for k in (1, 3, 5))
+    return np.where(x > 1, large, small)

@@ -1,0 +1,64 @@
+"""Stored counts of the score or a feature, in one shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from scorewatch.inputs.values import spelt
+from scorewatch.metrics.edges import score_edges
+from scorewatch.monitor.history import History
+from scorewatch.rows import Array
+
+CATEGORY_LIMIT = 500
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Sparse: one entry for each row of `metrics` and occupied column. One column past the last counts nulls."""
+
+    feature: str
+    row: Array
+    column: Array
+    weight: Array
+    positions: Array | None  # of a number's columns, rising
+    categories: list[str] | None
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.categories is not None else len(self.positions)  # type: ignore[arg-type]
+
+
+def of_score(row: Array, bins: Array, weight: Array, raw: bool) -> Distribution:
+    occupied = np.bincount(bins) > 0
+    edges = score_edges(raw)
+    # A bin stands at its upper edge, which is where round scores lie.
+    positions = np.minimum(edges[1:], edges[-2])[np.flatnonzero(occupied)]
+    return Distribution("score", row, (occupied.cumsum(dtype=np.int32) - 1).take(bins), weight, positions, None)
+
+
+def of_features(counts: pl.DataFrame, history: History) -> Iterator[Distribution]:
+    for (feature,), part in sorted(counts.partition_by("feature", as_dict=True).items()):
+        row, weight = history.rows_of(part), part["weight"].to_numpy()
+        if part["category"].null_count() == part.height:
+            # A bin stands at its edge nearer zero, which is where whole numbers lie.
+            nearer = part.select(
+                pl.when(pl.col("value_low") >= 0).then("value_low").otherwise("value_high")
+            ).to_series()
+            positions = nearer.drop_nulls().unique().sort().to_numpy()
+            column = np.searchsorted(positions, nearer.to_numpy())
+            yield Distribution(str(feature), row, column, weight, positions, None)
+            continue
+        # Codes that some files stored as numbers are the same categories as their text.
+        named = part.with_columns(pl.col("category").fill_null(spelt(part["mean"])))
+        totals = named.drop_nulls("category").group_by("category").agg(pl.sum("weight"))
+        kept = (
+            totals.sort("weight", "category", descending=[True, False])["category"]
+            .head(CATEGORY_LIMIT)
+            .sort()
+            .to_list()
+        )
+        codes = named["category"].cast(pl.Enum(kept), strict=False).to_physical().cast(pl.Int64).fill_null(len(kept))
+        column = codes.to_numpy() + named["category"].is_null().to_numpy()
+        yield Distribution(str(feature), row, column, weight, None, [*kept, "(rarer values)"])

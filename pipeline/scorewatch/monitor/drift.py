@@ -1,0 +1,146 @@
+"""The `drift` table, and the shares that drift alerts watch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from scorewatch.metrics.evaluation import frame_of
+from scorewatch.monitor import distances
+from scorewatch.monitor.distances import Shape
+from scorewatch.monitor.distributions import Distribution
+from scorewatch.monitor.history import Era, History
+from scorewatch.results.tables import SHARES
+from scorewatch.rows import Array, Rows, concat
+
+CUBE_CELLS = 400_000
+LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
+TOP_CATEGORIES = len(SHARES) - 2  # beside the unseen and the null
+CATEGORY_SEPARATOR = "\x1f"
+WATCHED_ROWS = 20  # a day, on average; smaller groups raise no alerts
+
+
+def context(history: History, era: Era, days: Array) -> Array:
+    """The dates whose counts are needed to describe `days`."""
+    previous = [days[0] - 1] if days[0] and history.raw[days[0] - 1] == history.raw[days[0]] else []
+    return np.unique(np.concatenate([era.baseline, previous, days]).astype(np.int64))
+
+
+def measure(counts: Distribution, history: History, era: Era, days: Array) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Rows of `drift` and of `_shares` for `days`. The counts cover their `context`."""
+    loaded = context(history, era, days)
+    targets, baseline = np.searchsorted(loaded, days), np.searchsorted(loaded, era.baseline)
+    moves: dict[str, list[Rows]] = {"baseline": [], "previous": []}
+    shares = [pl.DataFrame()]
+    for rows, cube in _cubes(counts, history, loaded):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values, nulls = cube[..., :-1], cube[..., -1]
+            size = np.where(rows >= 0, history.size[rows], 0)
+            cumulative = values.cumsum(axis=-1)
+            daily = Shape.of(cumulative, nulls, size, values.max(axis=-1))
+            pooled = [_running(part[baseline]) for part in (cumulative, nulls, size, values)]
+            so_far = Shape.of(pooled[0], pooled[1], pooled[2], pooled[3].max(axis=-1))
+            # A date inside the baseline is compared with the part of it that came before.
+            inside = np.isin(targets, baseline)
+            growing, outside = targets[inside & (targets > baseline[:1].sum())], targets[~inside & (len(baseline) > 0)]
+            follows = targets[(targets > 0) & (loaded[targets - 1] == loaded[targets] - 1)]
+            for name, dates, reference in (
+                ("baseline", growing, so_far.at(_span(np.searchsorted(baseline, growing) - 1))),
+                ("baseline", outside, so_far.at(slice(-1, None))),
+                ("previous", follows, daily.at(_span(follows - 1))),
+            ):
+                if len(dates):
+                    moves[name].append(_moved(daily.at(_span(dates)), reference, rows[dates], counts))
+            if era.complete:
+                own = values[targets] * inside[:, None, None]
+                shares.append(
+                    _shares(
+                        daily.at(_span(targets)),
+                        so_far.at(slice(-1, None)),
+                        pooled[3][-1] - own,
+                        rows[targets],
+                        len(baseline),
+                        counts,
+                    )
+                )
+    tables = [frame_of(concat(parts)).with_columns(reference=pl.lit(name)) for name, parts in moves.items() if parts]
+    return _keyed([pl.DataFrame(), *tables], history, counts.feature), _keyed(shares, history, counts.feature)
+
+
+def _keyed(frames: list[pl.DataFrame], history: History, feature: str) -> pl.DataFrame:
+    frame = pl.concat(frames, how="diagonal")
+    return (
+        frame.hstack(history.keys_of(frame["row"].to_numpy())).with_columns(feature=pl.lit(feature))
+        if frame.height
+        else frame.clear()
+    )
+
+
+def _span(dates: Array) -> Array | slice:
+    """Consecutive dates as a slice, which copies nothing."""
+    return slice(dates[0], dates[-1] + 1) if len(dates) and dates[-1] - dates[0] == len(dates) - 1 else dates
+
+
+def _running(parts: Array) -> Array:
+    for date in range(1, len(parts)):  # several times quicker than cumsum along the first axis
+        parts[date] += parts[date - 1]
+    return parts
+
+
+def _cubes(counts: Distribution, history: History, loaded: Array) -> Iterator[tuple[Array, Array]]:
+    """Dense [date, group, column + nulls] counts for a few groups at a time, and each cell's row of `metrics` or -1."""
+    wanted = np.flatnonzero(np.isin(history.day, loaded))
+    groups, group = np.unique(history.group[wanted], return_inverse=True)
+    width, date = max(counts.width, 1) + 1, np.searchsorted(loaded, history.day[wanted])
+    blocks = -(-len(groups) * len(loaded) * width // CUBE_CELLS)
+    per_block = -(-len(groups) // blocks)
+    blocks = -(-len(groups) // per_block)
+    rows = np.full((blocks, len(loaded), per_block), -1)
+    rows[group // per_block, date, group % per_block] = wanted
+    block_of, lane_of = (
+        np.full(len(history.day), blocks, np.min_scalar_type(blocks)),
+        np.zeros(len(history.day), np.int32),
+    )
+    block_of[wanted], lane_of[wanted] = group // per_block, (date * per_block + group % per_block) * width
+    block = block_of.take(counts.row)
+    order = np.argsort(block, kind="stable")
+    place = lane_of.take(counts.row) + (counts.column if counts.width else 1)
+    for rows_here, entries in zip(rows, np.split(order, np.bincount(block, minlength=blocks).cumsum())):
+        cube = np.bincount(place.take(entries), counts.weight.take(entries), rows_here.size * width)
+        yield rows_here, cube.astype(float, copy=False).reshape(*rows_here.shape, width)
+
+
+def _moved(current: Shape, reference: Shape, rows: Array, counts: Distribution) -> Rows:
+    if counts.positions is None:
+        figures = distances.categorical(current, reference)
+    else:
+        figures = distances.numeric(current, reference, counts.positions if counts.width else np.zeros(1))
+    comparable = (rows >= 0) & ~np.isnan(current.null_share) & ~np.isnan(reference.null_share)
+    return {name: values[comparable] for name, values in (figures | {"row": rows}).items()}
+
+
+def _shares(
+    daily: Shape, baseline: Shape, on_other_dates: Array, rows: Array, baseline_dates: int, counts: Distribution
+) -> pl.DataFrame:
+    names = None
+    if counts.categories is None:
+        # Low landmarks leave their own bin out and high ones count it, so a constant score shows a move either way.
+        shares = distances.share_up_to(daily.cdf, distances.quantile_columns(baseline.cdf, LEVELS) - (LEVELS < 0.5))
+        shares[daily.null_share == 1] = np.nan
+    else:
+        each = np.diff(daily.cdf, axis=-1, prepend=0)
+        usual = np.diff(baseline.cdf, axis=-1, prepend=0)
+        top = np.argsort(-usual.round(9), axis=-1, kind="stable")[..., :TOP_CATEGORIES]
+        shares = np.full((*rows.shape, len(SHARES) - 1), np.nan)
+        shares[..., : top.shape[-1]] = np.where(
+            np.take_along_axis(usual, top, -1) > 0, np.take_along_axis(each, top, -1), np.nan
+        )
+        # Values that no other baseline date had: on the baseline's own dates, this is how many are new by chance.
+        shares[..., -1] = (each * (on_other_dates < distances.ROUNDING)).sum(axis=-1)
+        names = pl.Series(
+            [CATEGORY_SEPARATOR.join(counts.categories[column] for column in columns) for columns in top[0]]
+        )
+    watched = (rows >= 0) & ~np.isnan(daily.null_share) & (baseline.size >= WATCHED_ROWS * baseline_dates)
+    points = [*shares[watched].T, daily.null_share[watched]]
+    frame = frame_of({"row": rows[watched], "size": daily.size[watched], **dict(zip(SHARES, points))})
+    return frame if names is None else frame.with_columns(categories=names.gather(np.nonzero(watched)[1]))

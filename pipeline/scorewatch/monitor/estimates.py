@@ -1,0 +1,132 @@
+"""Performance without labels: each score bin is expected to hold positives at the rate that it has lately."""
+
+import numpy as np
+import polars as pl
+
+from scorewatch.metrics import catalogue, intervals
+from scorewatch.metrics.edges import score_edges
+from scorewatch.metrics.evaluation import frame_of
+from scorewatch.metrics.order import sums_before
+from scorewatch.monitor.history import History
+from scorewatch.rows import Array, Rows, keep
+
+CALIBRATION_DATES = 28
+NEIGHBOURS = 6  # bins on each side that lend a thin bin their rate
+BORROWED_ROWS = 20
+
+
+def _windows(history: History, days: Array) -> tuple[Array, Array, Array]:
+    """The dates fit to calibrate on, and the span of those that each of `days` could have known."""
+    fit = np.flatnonzero(history.covered & (history.raw == history.raw[days[0]]))
+    known_by = history.ordinals[days] - max(history.settings.labels.delay_days or 1, 1)
+    stops = np.searchsorted(history.ordinals[fit], known_by, side="right")
+    return fit, np.maximum(stops - CALIBRATION_DATES, 0), stops
+
+
+def context(history: History, days: Array) -> Array:
+    """The dates whose whole-partition counts are needed to estimate `days`."""
+    fit, starts, stops = _windows(history, days)
+    return fit[starts[0] : stops[-1]]
+
+
+def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
+    """`counts` hold `row` (of metrics), `bin`, `positives`, `negatives` and `weight`; a row's bins come in order."""
+    raw = bool(history.raw[days[0]])
+    rates, first_bin, labelled_rows = _positive_rates(counts, history, days, raw)
+    wanted = (history.day >= days[0]) & (history.day <= days[-1])
+    counts = keep({name: counts[name] for name in ("row", "bin", "weight")}, wanted.take(counts["row"]))
+    row, bins, weight = counts.values()
+    if not len(row):
+        return pl.DataFrame()
+    firsts = np.append(0, np.flatnonzero(row[1:] != row[:-1]) + 1)
+    starts, rows = np.append(firsts, len(row)), row.take(firsts)
+    day = history.day[rows] - days[0]
+    place = np.repeat(day * rates.shape[1] - first_bin, np.diff(starts)) + bins
+    positives = weight * rates.take(place)
+    negatives = weight - positives
+    above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw).take(place)
+    pairs = positives * (sums_before(negatives, starts) + negatives / 2)
+    pairs, tp, fp, p, n = (
+        np.add.reduceat(x, firsts) for x in (pairs, positives * above, negatives * above, positives, negatives)
+    )
+    fn, tn = np.maximum(p - tp, 0), np.maximum(n - fp, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The weight of one row's worth of chance: the labels to come are a sample, and so were those calibrated on.
+        grain = (p + n) * (1 / history.size[rows] + 1 / labelled_rows[day])
+        auc = pairs / (p * n)
+        reach = catalogue.Z95 * np.sqrt(auc_variance(auc, p / grain, n / grain))
+        bands = {"roc_auc": auc, "roc_auc_low": np.maximum(auc - reach, 0), "roc_auc_high": np.minimum(auc + reach, 1)}
+        for name, hits, misses in (
+            ("precision", tp, fp),
+            ("recall", tp, fn),
+            ("accuracy", tp + tn, fp + fn),
+            ("f1", tp, fp + fn),
+        ):
+            bands |= intervals.wilson(name, hits, misses, hits * grain, misses * grain)
+        for end in ("f1_low", "f1_high"):
+            bands[end] = 2 * bands[end] / (1 + bands[end])  # F1 is this function of tp / (tp + fp + fn)
+    calibrated = np.where(labelled_rows[day] > 0, 1, np.nan)
+    figures = {name: values * calibrated for name, values in (bands | {"tp": tp, "fp": fp, "fn": fn, "tn": tn}).items()}
+    why = catalogue.reasons(
+        catalogue.note(pl.col("tp").is_null(), "no earlier date has mature labels"), *catalogue.empty_cells()
+    )
+    return (
+        frame_of(figures)
+        .with_columns(*map(catalogue.ratio, ("precision", "recall", "f1", "accuracy")), why)
+        .hstack(history.keys_of(rows))
+    )
+
+
+def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:
+    """Hanley and McNeil's large-sample variance, its two classes' terms averaged. It needs no rows."""
+    spread = auc * (1 - auc) * ((1 - auc) / (2 - auc) + auc / (1 + auc)) / 2
+    variance: Array = np.maximum(spread, 0) * (1 / positives + 1 / negatives)
+    return variance
+
+
+def _positive_rates(counts: Rows, history: History, days: Array, raw: bool) -> tuple[Array, int, Array]:
+    """[day, bin] rates, the number of their first bin, and how many labelled rows stand behind each day's."""
+    fit, starts, stops = _windows(history, days)
+    first_bin = int(counts["bin"].min())
+    width = int(counts["bin"].max()) - first_bin + 1
+    lane = np.full(len(history.day), -1, np.int32)
+    lane[history.whole[fit[starts[0] : stops[-1]]]] = np.arange(stops[-1] - starts[0])
+    lane = lane.take(counts["row"])
+    used = np.flatnonzero(lane >= 0)
+    place = (lane[used] + 1) * width + counts["bin"][used] - first_bin
+
+    def in_window(values: Array) -> Array:
+        running = (
+            np.bincount(place, values[used], (stops[-1] - starts[0] + 1) * width).reshape(-1, width).cumsum(axis=0)
+        )
+        sums: Array = np.subtract(running[stops - starts[0]], running[starts - starts[0]], dtype=float)
+        return sums
+
+    def nearby(values: Array) -> Array:
+        running = np.pad(values, ((0, 0), (NEIGHBOURS + 1, NEIGHBOURS))).cumsum(axis=1)
+        sums: Array = running[:, 2 * NEIGHBOURS + 1 :] - running[:, : -2 * NEIGHBOURS - 1]
+        return sums
+
+    positives = in_window(counts["positives"])
+    labelled = positives + in_window(counts["negatives"])
+    running_rows = np.append(0, history.overall("n_effective")[fit].cumsum())
+    rows = running_rows[stops] - running_rows[starts]
+    total = labelled.sum(axis=1, keepdims=True)
+    one_row = np.where(total > 0, total / np.maximum(rows[:, None], 1), 1)
+    # Where history has no such scores, they are taken at their word: as a probability, or as a logit.
+    edge = np.clip(score_edges(raw)[first_bin + 1 : first_bin + 1 + width], -30, 30 if raw else 1)
+    prior = 1 / (1 + np.exp(-edge)) if raw else edge
+    local = (nearby(positives) + prior * one_row / 10) / (nearby(labelled) + one_row / 10)
+    return (
+        np.minimum((positives + local * BORROWED_ROWS * one_row) / (labelled + BORROWED_ROWS * one_row), 1),
+        first_bin,
+        rows,
+    )
+
+
+def _share_above(thresholds: Array, first_bin: int, width: int, raw: bool) -> Array:
+    """[day, bin]: a threshold inside a bin divides it in proportion."""
+    edges = np.clip(score_edges(raw)[first_bin : first_bin + width + 1], -1e300, 1e300)
+    with np.errstate(over="ignore"):
+        share: Array = np.clip((edges[1:] - thresholds[:, None]) / np.diff(edges), 0, 1)
+    return share

@@ -1,0 +1,110 @@
+"""Judge the configured gates on each model's latest date with mature labels."""
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from scorewatch.config.settings import Config, Gate
+from scorewatch.errors import UsageError, suggestion
+from scorewatch.metrics.groups import slice_name
+from scorewatch.monitor.history import GROUP, History
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import TABLES
+
+VERDICT = pl.Schema(
+    {
+        **{name: TABLES["metrics"].schema[name] for name in ("model", "date", *GROUP)},
+        **dict.fromkeys(["metric", "versus"], pl.String()),
+        **dict.fromkeys(["value", "min", "max"], pl.Float64()),
+        "passed": pl.Boolean(),
+        "note": pl.String(),
+    }
+)
+
+
+def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFrame:
+    if not config.gates:
+        raise UsageError('There are no gates. Add one to the config:\n[[gates]]\nmetric = "roc_auc"\nmin = 0.75')
+    figures = [name for name, dtype in TABLES["metrics"].schema.items() if dtype.is_numeric()]
+    for gate in config.gates:
+        if gate.metric not in figures:
+            raise UsageError(f"A gate names the unknown metric {gate.metric!r}{suggestion(gate.metric, figures)}.")
+    partitions = shelf.read("partitions")
+    stored = sorted(set(partitions["model"]))
+    mature = {model: _mature_dates(History(shelf.of(model), model, config.of(model))) for model in stored}
+    verdicts: list[dict[str, Any]] = []
+    for gate in config.gates:
+        models = [gate.model] if gate.model else [model for model in only or stored if model != gate.versus]
+        for model in (model for model in models or [""] if not only or model in only):
+            dates = mature.get(model, set()) & mature.get(gate.versus or model, set())
+            failed = partitions.filter(pl.col("model").is_in([model, gate.versus]), status="failed")["date"]
+            asked = {
+                "model": model or None,
+                "slice": _slice_of(gate),
+                "metric": gate.metric,
+                "versus": gate.versus,
+                "min": gate.min,
+                "max": gate.max,
+            }
+            verdicts += (
+                asked | verdict for verdict in _judged(gate, shelf, model, max(dates, default=None), set(failed))
+            )
+    if not verdicts:
+        raise UsageError(f"No gate applies to {', '.join(only)}.")
+    return pl.DataFrame(verdicts, schema=VERDICT)
+
+
+def _mature_dates(history: History) -> set[dt.date]:
+    if not history.dates:
+        return set()
+    mature = history.mature
+    if not mature.any() and (delay := history.settings.labels.delay_days) is not None:
+        # A history shorter than the delay can only be told mature by the clock.
+        mature = history.covered & (history.ordinals <= dt.datetime.now(dt.UTC).toordinal() - delay)
+    return {date for date, ripe in zip(history.dates, mature) if ripe}
+
+
+def _slice_of(gate: Gate) -> str:
+    return gate.slice if isinstance(gate.slice, str) else slice_name(gate.slice)
+
+
+def _judged(
+    gate: Gate, shelf: Shelf, model: str, date: dt.date | None, failed: set[dt.date]
+) -> Iterator[dict[str, Any]]:
+    chosen = None if gate.slice_value is None else str(gate.slice_value)
+    failing = {"date": date, "slice_value": chosen or ("all" if gate.slice == "all" else None), "passed": False}
+    if date is None:
+        yield failing | {"note": "no date has mature labels"}
+        return
+    if failed and max(failed) >= date:
+        yield failing | {"note": f"the predictions of {max(failed)} could not be evaluated"}
+        return
+
+    def groups(name: str) -> pl.DataFrame:
+        rows = shelf.of(name).read("metrics", dates=[date], where=pl.col("slice") == _slice_of(gate))
+        rows = rows if chosen is None else rows.filter(slice_value=chosen)
+        return rows.filter(pl.col("n") >= gate.min_n).select(
+            "slice_value", "note", value=pl.col(gate.metric).cast(pl.Float64)
+        )
+
+    rows = groups(model)
+    if gate.versus:
+        rows = rows.join(groups(gate.versus), on="slice_value", how="left", nulls_equal=True, maintain_order="left")
+        rows = rows.with_columns(value=pl.col("value") - pl.col("value_right"))
+    if not rows.height:
+        yield failing | {
+            "note": f"no such group has {gate.min_n} labelled rows" if gate.min_n else "no such group is stored"
+        }
+    for group, why, value in rows["slice_value", "note", "value"].iter_rows():
+        passed = (
+            value is not None and (gate.min is None or value >= gate.min) and (gate.max is None or value <= gate.max)
+        )
+        yield {
+            "date": date,
+            "slice_value": group,
+            "value": value,
+            "passed": passed,
+            "note": why or "the metric is null" if value is None else None,
+        }

@@ -1,0 +1,132 @@
+"""Bring one model's drift, estimates and alerts up to date with its stored results."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from scorewatch.config.settings import Settings
+from scorewatch.monitor import arrivals, distributions, drift, estimates
+from scorewatch.monitor.history import GROUP, Era, History
+from scorewatch.monitor.incidents import LULL, Alert, judge
+from scorewatch.monitor.series import Watched, families
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import TABLES
+from scorewatch.rows import Array
+
+BLOCK_GROUPS = 30_000  # dates are described in blocks of about this many rows of `metrics`, to bound memory
+DERIVED = ("drift", "estimates", "_shares")
+INCIDENT = ["model", "kind", "metric", *GROUP]
+
+
+class Review(msgspec.Struct, frozen=True):
+    model: str
+    settings: Settings
+    changed_since: dt.date | None  # each date depends on its past, so all from here on are described again
+    present: list[dt.date]  # dates that have input or results
+    failures: dict[dt.date, str]
+    horizon: dt.date
+    longest_label_delay: int | None
+
+
+def review(shelf: Shelf, spec: Review) -> pl.DataFrame:
+    """Update the model's shelf. Returns the latest row of each incident that was not there before."""
+    history = History(shelf, spec.model, spec.settings)
+    stale = list(stale_blocks(history, spec.changed_since))
+    for table in DERIVED:
+        shelf.drop(table, [history.dates[day] for _, days in stale for day in days])
+    shares = [shelf.read("_shares")]
+    for era, days in stale:
+        for table, frame in describe(shelf, history, era, days).items():
+            shelf.add(table, frame, spec.model)
+            shares += [frame] * (table == "_shares")
+    before, now = shelf.read("alerts"), alerts_of(history, pl.concat(shares), spec)
+    if not now.equals(before):
+        shelf.replace("alerts", now, spec.model)
+    return _new_incidents(before, now, history) if now.height else now
+
+
+def stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tuple[Era, Array]]:
+    first = (
+        len(history.dates) if changed_since is None else np.searchsorted(history.ordinals, changed_since.toordinal())
+    )
+    for era in history.eras:
+        # Until a date has come after it, a baseline is still taking shape, and all that leans on it changes.
+        unsettled = first <= max([*era.baseline[-1:] + 1, *era.labelled_baseline[-1:], -1]) and first <= era.days[-1]
+        days = era.days if unsettled else era.days[era.days >= first]
+        if len(days):
+            block = np.bincount(history.day)[days].cumsum() // BLOCK_GROUPS
+            yield from ((era, part) for part in np.split(days, np.flatnonzero(np.diff(block)) + 1))
+
+
+def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str, pl.DataFrame]:
+    needed = [history.dates[day] for day in drift.context(history, era, days)]
+    calibrating = [history.dates[day] for day in estimates.context(history, days)]
+    wanted = None if set(calibrating) <= set(needed) else pl.col("date").is_in(needed) | (pl.col("slice") == "all")
+    columns = ["date", *GROUP, "bin", "positives", "negatives", "unlabelled"]
+    scores = shelf.read("score_counts", columns, needed + calibrating, wanted)
+    frames, found = defaultdict(list), []
+    if scores.height:
+        counts = {name: scores[name].to_numpy() for name in ("bin", "positives", "negatives")}
+        counts["row"] = history.rows_of(scores)
+        counts["weight"] = counts["positives"] + counts["negatives"] + scores["unlabelled"].to_numpy()
+        del scores
+        frames["estimates"].append(estimates.estimate(counts, history, days))
+        found.append(distributions.of_score(counts["row"], counts["bin"], counts["weight"], bool(history.raw[days[0]])))
+    if shelf.find("feature_counts"):
+        found += distributions.of_features(shelf.read("feature_counts", dates=needed), history)
+    for distribution in found:
+        for table, frame in zip(("drift", "_shares"), drift.measure(distribution, history, era, days)):
+            frames[table].append(frame)
+    return {table: pl.concat(map(TABLES[table].conform, parts)) for table, parts in frames.items()}
+
+
+def alerts_of(history: History, shares: pl.DataFrame, spec: Review) -> pl.DataFrame:
+    found: list[Alert] = [
+        *arrivals.failures(spec.model, spec.failures),
+        *arrivals.missing_dates(spec.model, spec.present, spec.horizon),
+    ]
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if history.dates:
+            found += arrivals.missing_labels(history, spec.longest_label_delay)
+        for era in (era for era in history.eras if era.complete):
+            watched = Watched(history, era)
+            found += (alert for family in families(watched, shares) for alert in judge(family, watched))
+    rows = sorted(
+        ((spec.model, *alert) for alert in found), key=lambda row: (row[1], row[4], row[5], row[2], row[3] or "")
+    )
+    return pl.DataFrame(rows, schema=TABLES["alerts"].schema, orient="row")
+
+
+def _new_incidents(before: pl.DataFrame, now: pl.DataFrame, history: History) -> pl.DataFrame:
+    """An incident whose start merely moved, because its dates were restated, is not new."""
+    latest = now.unique([*INCIDENT, "since"], keep="last", maintain_order=True).with_row_index("number")
+    slack = pl.duration(days=(pl.col("metric") != "missing_date") * LULL)
+    told = latest.join(before.select(*INCIDENT, told="date"), on=INCIDENT, nulls_equal=True)
+    known = told.filter(pl.col("told").is_between(pl.col("since") - slack, "date"))
+    fresh = latest.join(known, on="number", how="anti", maintain_order="left").drop("number")
+    return fresh.with_columns(is_open=is_open(history))
+
+
+def is_open(history: History) -> pl.Expr:
+    """Whether an alert's row is recent among the dates on which its kind can be judged."""
+
+    def recent(usable: Array) -> dt.date:
+        days = np.flatnonzero(usable)[-LULL:]
+        return history.dates[days[0]] if len(days) else dt.date.min
+
+    overdue = dt.timedelta(history.settings.labels.delay_days or arrivals.PATIENCE_DAYS_FOR_A_TABLE)
+    latest = recent(np.ones(len(history.dates), bool))
+    if not history.dates:
+        return pl.lit(True)
+    start = (
+        pl.when(pl.col("kind") == "performance")
+        .then(pl.lit(recent(history.mature)))
+        .when(pl.col("metric") == "label_coverage")
+        .then(pl.lit(latest - overdue))
+        .otherwise(pl.lit(latest))
+    )
+    return pl.col("date") >= start

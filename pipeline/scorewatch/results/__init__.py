@@ -1,0 +1,1 @@
+"""The store: its tables, its atomic commits, and SQL over them."""

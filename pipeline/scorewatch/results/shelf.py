@@ -1,0 +1,147 @@
+"""A set of immutable stored files. Workers read and add to a shelf; only a commit makes that visible."""
+
+import bisect
+import datetime as dt
+import io
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import polars as pl
+
+from scorewatch.errors import StoreError
+from scorewatch.results.tables import TABLES
+from scorewatch.storage.folder import Folder
+
+SMALL_FILE_BYTES = 1_000_000
+SMALL_FILES_TOLERATED = 4
+
+
+class IdSpan(msgspec.Struct, frozen=True, array_like=True):
+    """Which ids a file may hold, so that most files need not be opened to look for one."""
+
+    least: int | None
+    greatest: int | None
+    any_text: bool
+
+    @classmethod
+    def of(cls, ids: pl.DataFrame) -> "IdSpan":
+        return cls(*ids.select(least=pl.min("number"), greatest=pl.max("number"), text=pl.count("text") > 0).row(0))
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The label file that a stored file is a copy of."""
+
+    owner: str | None  # the model, if it has a label table of its own
+    path: str
+    version: str
+    gone: bool = False
+
+
+class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    table: str
+    path: str
+    size: int
+    rows: int
+    model: str | None = None
+    first: dt.date | None = None
+    last: dt.date | None = None
+    span: IdSpan | None = None
+    origin: Origin | None = None
+
+
+@dataclass
+class Shelf:
+    folder: Folder
+    generation: int  # the commit that these files build on
+    files: list[StoredFile] = field(default_factory=list)
+
+    def of(self, model: str | None) -> "Shelf":
+        return Shelf(self.folder, self.generation, [file for file in self.files if file.model == model])
+
+    def empty(self) -> "Shelf":
+        return Shelf(self.folder, self.generation)
+
+    def find(self, table: str) -> list[StoredFile]:
+        return [file for file in self.files if file.table == table]
+
+    def load(
+        self, file: StoredFile, columns: Sequence[str] | None = None, where: pl.Expr | None = None
+    ) -> pl.DataFrame:
+        try:
+            scan = pl.scan_parquet(self.folder.fetch(file.path), glob=False, hive_partitioning=False)
+            return (
+                (scan if where is None else scan.filter(where)).select(columns or pl.all()).collect(engine="in-memory")
+            )
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise StoreError(
+                f"Cannot read the stored file {self.folder.name(file.path)}: {error}. If a run has just "
+                "committed, try again; otherwise restore the store from a backup."
+            ) from error
+
+    def read(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        dates: Collection[dt.date] | None = None,
+        where: pl.Expr | None = None,
+    ) -> pl.DataFrame:
+        frames = []
+        for file, inside in self._holding(table, dates):
+            conditions = [*([] if where is None else [where]), *([pl.col("date").is_in(inside)] if inside else [])]
+            frames.append(self.load(file, columns, pl.all_horizontal(conditions) if conditions else None))
+        return pl.concat(frames) if frames else TABLES[table].schema.to_frame().select(columns or pl.all())
+
+    def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
+        """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
+        found: list[tuple[StoredFile, list[dt.date] | None]] = []
+        wanted = sorted(set(dates or ()))
+        for file in sorted(self.find(table), key=lambda file: file.first or dt.date.min):
+            if dates is None:
+                found.append((file, None))
+            elif file.first and file.last:
+                inside = wanted[bisect.bisect_left(wanted, file.first) : bisect.bisect_right(wanted, file.last)]
+                if inside:
+                    found.append((file, None if len(inside) > (file.last - file.first).days else inside))
+        return found
+
+    def add(self, table: str, frame: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
+        if frame.height or origin:
+            self.write(table, frame, model, origin)
+
+    def write(self, table: str, frame: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
+        frame = TABLES[table].conform(frame)
+        content = io.BytesIO()
+        frame.write_parquet(content, compression="snappy")
+        # A name is never reused, so a reader gets the file that it listed or none.
+        path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
+        self.folder.write(path, content.getvalue())
+        first, last = (None, None) if model is None else frame.select(a=pl.min("date"), b=pl.max("date")).row(0)
+        span = IdSpan.of(frame) if "number" in frame.columns else None
+        self.files.append(StoredFile(table, path, content.tell(), frame.height, model, first, last, span, origin))
+
+    def replace(self, table: str, frame: pl.DataFrame, model: str | None = None) -> None:
+        self.files = [file for file in self.files if (file.table, file.model) != (table, model)]
+        self.add(table, frame, model)
+
+    def drop(self, table: str, dates: Collection[dt.date]) -> None:
+        """Rewrite the files that hold any of the dates, without them."""
+        for file, inside in self._holding(table, dates):
+            self.files.remove(file)
+            if inside:
+                self.add(table, self.load(file, where=~pl.col("date").is_in(inside)), file.model)
+
+    def compact(self) -> None:
+        """Merge one model's small files once there are several: queries pay for each file that they open."""
+        for table in {file.table for file in self.files}:
+            small = [file for file in self.find(table) if file.size < SMALL_FILE_BYTES and not file.origin]
+            if len(small) <= SMALL_FILES_TOLERATED:
+                continue
+            small.sort(key=lambda file: file.first or dt.date.min)
+            while len(small) > 1:
+                merged = [small.pop(0)]
+                while small and sum(file.size for file in merged) < 8 * SMALL_FILE_BYTES:
+                    merged.append(small.pop(0))
+                self.files = [file for file in self.files if file not in merged]
+                self.add(table, pl.concat([self.load(file) for file in merged]), merged[0].model)

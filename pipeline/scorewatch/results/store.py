@@ -1,0 +1,120 @@
+"""The output folder: whose it is, what its last commit holds, and how the next one is made."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from scorewatch.errors import StoreError
+from scorewatch.results.shelf import Shelf, StoredFile
+from scorewatch.results.tables import PUBLIC, TABLES
+from scorewatch.storage import open_folder
+from scorewatch.storage.folder import MARKER, Folder
+
+FORMAT = 1
+GRACE_COMMITS = 2  # how long a replaced file stays for readers that are still open
+OUR_FILE = re.compile(r"data/\w+/(\d{8})-[0-9a-f]{12}\.parquet")
+HARMLESS = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "lost+found/"}
+
+
+class Format(msgspec.Struct):
+    format: int
+
+
+class Manifest(Format):
+    generation: int = 0
+    files: list[StoredFile] = msgspec.field(default_factory=list)
+    retired: dict[str, int] = msgspec.field(default_factory=dict)  # path -> the commit that dropped it
+    marks: dict[str, str] = msgspec.field(default_factory=dict)  # what derived results were last made from
+
+
+class Store:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        with _as_store_error("read", folder):
+            found = folder.manifest()
+        self._manifest = _decoded(found[0], folder) if found else Manifest(FORMAT)
+        self._token = found[1] if found else None
+        self.shelf = Shelf(folder, self._manifest.generation, list(self._manifest.files))
+        self.marks = dict(self._manifest.marks)
+
+    @classmethod
+    def existing(cls, location: str) -> "Store":
+        store = cls(open_folder(location))
+        if not store.shelf.generation:
+            raise StoreError(f"There are no results in {location}. Make them with `scorewatch run`, or name --output.")
+        return store
+
+    @classmethod
+    @contextlib.contextmanager
+    def for_writing(cls, location: str) -> Iterator["Store"]:
+        folder = open_folder(location)
+        with _as_store_error("write", folder):
+            _claim(folder)
+            with folder.exclusive():
+                store = cls(folder)
+                try:
+                    yield store
+                except OSError:
+                    # On a full disk, give back what this run took.
+                    with contextlib.suppress(OSError):
+                        cls(folder)._sweep(abandoned=store.shelf.files)
+                    raise
+
+    def swap(self, model: str, files: list[StoredFile]) -> None:
+        self.shelf.files = [file for file in self.shelf.files if file.model != model] + files
+
+    def commit(self) -> None:
+        shelf, generation = self.shelf, self._manifest.generation + 1
+        # An empty file keeps an empty table readable by any engine.
+        for table in set(PUBLIC) - {file.table for file in shelf.files}:
+            shelf.write(table, TABLES[table].schema.to_frame())
+        live = {file.path for file in shelf.files}
+        retired = {path: when for path, when in self._manifest.retired.items() if generation - when < GRACE_COMMITS}
+        retired |= {file.path: generation for file in self._manifest.files if file.path not in live}
+        manifest = Manifest(FORMAT, generation, list(shelf.files), retired, dict(self.marks))
+        visible = {file.path.removeprefix("data/"): file.path for file in shelf.files if file.table in PUBLIC}
+        self._token = self.folder.publish(msgspec.json.encode(manifest), self._token, generation, visible)
+        self._manifest, shelf.generation = manifest, generation
+        self._sweep()
+
+    def _sweep(self, abandoned: list[StoredFile] | None = None) -> None:
+        """A file made for an earlier commit that is not in this one can never be committed, whoever wrote it."""
+        wanted = {file.path for file in self._manifest.files} | set(self._manifest.retired)
+        names = (OUR_FILE.fullmatch(entry.path) for entry in self.folder.entries("data"))
+        orphans = {name[0] for name in names if name and int(name[1]) < self._manifest.generation}
+        self.folder.delete((orphans | {file.path for file in abandoned or ()}) - wanted)
+
+
+def _decoded(content: bytes, folder: Folder) -> Manifest:
+    try:
+        if (found := msgspec.json.decode(content, type=Format).format) > FORMAT:
+            raise StoreError(
+                f"{folder.name()} is in format {found}, newer than this scorewatch knows ({FORMAT}). "
+                "Upgrade scorewatch."
+            )
+        return msgspec.json.decode(content, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"The manifest in {folder.name()} is damaged or not ours: {error}") from error
+
+
+def _claim(folder: Folder) -> None:
+    if any(folder.entries(MARKER)):
+        return
+    foreign = next((entry for entry in folder.entries(enter=lambda _: False) if entry.path not in HARMLESS), None)
+    if foreign is None:
+        folder.write(MARKER, b"This folder holds results that scorewatch wrote and manages.\n")
+    elif not any(folder.entries(MARKER)):  # another first run may have just claimed it
+        raise StoreError(
+            f"The output folder {folder.name()} holds files that scorewatch did not write, such as "
+            f"{folder.name(foreign.path)}. Choose a new or empty folder."
+        )
+
+
+@contextlib.contextmanager
+def _as_store_error(action: str, folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"Cannot {action} the results in {folder.name()}: {error}. The last commit stands.") from error

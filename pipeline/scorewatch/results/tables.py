@@ -1,0 +1,251 @@
+"""Every stored table: what a row is, and each column's type and meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from scorewatch.metrics.catalogue import FORMULAS, METRICS
+
+Columns = dict[str, tuple[Any, str]]
+TEXT, COUNT, NUMBER, DATE, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean()
+TIME = pl.Datetime("us")
+KEYS = ["model", "date", "slice", "slice_value"]
+PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_monthly"}
+
+
+@dataclass(frozen=True)
+class Table:
+    meaning: str
+    columns: Columns
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
+
+    def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Exactly this table's columns. Those that the frame lacks are null."""
+        given = {column.name: column for column in frame.get_columns()}
+        columns = []
+        for name, dtype in self.schema.items():
+            column = given[name] if name in given else pl.Series(name, dtype=dtype).clear(frame.height)
+            columns.append(column if column.dtype == dtype else column.cast(dtype))
+        return pl.DataFrame(columns)
+
+
+def _metrics(*names: str, intervals: bool = False) -> Columns:
+    columns: Columns = {}
+    for name in names:
+        columns[name] = NUMBER, METRICS[name].meaning
+        if intervals and METRICS[name].interval:
+            columns |= _bounds(name, "95% interval")
+    return columns
+
+
+def _bounds(name: str, of: str) -> Columns:
+    return {f"{name}_low": (NUMBER, f"Lower end of its {of}."), f"{name}_high": (NUMBER, f"Upper end of its {of}.")}
+
+
+_PARTITION: Columns = {"model": (TEXT, "The model's name."), "date": (DATE, "The date of the predictions.")}
+_KEYS: Columns = _PARTITION | {
+    "slice": (TEXT, "The column or columns that rows are grouped by; 'all' for the whole partition."),
+    "slice_value": (TEXT, "The group; 'all' for the whole partition, null where the column is null."),
+}
+_ROWS: Columns = {
+    "n_rows": (COUNT, "All rows: n + n_unlabelled + n_invalid."),
+    "n": (COUNT, "Rows evaluated."),
+    "n_unlabelled": (COUNT, "Valid rows that have no label yet."),
+    "n_invalid": (COUNT, "Rows with a null or NaN score or weight, or with conflicting labels."),
+    "label_coverage": (NUMBER, "Share of the valid rows that have a label."),
+}
+_CLASSES: Columns = {
+    "positives": (NUMBER, "Positive rows, by weight."),
+    "negatives": (NUMBER, "Negative rows, by weight."),
+}
+_COUNTS: Columns = {
+    "threshold": (NUMBER, "A row is predicted positive when its score is above this."),
+    "tp": (NUMBER, "Positives predicted positive, by weight."),
+    "fp": (NUMBER, "Negatives predicted positive, by weight."),
+    "fn": (NUMBER, "Positives predicted negative, by weight."),
+    "tn": (NUMBER, "Negatives predicted negative, by weight."),
+}
+_NOTE: Columns = {"note": (TEXT, "Why a figure is null, and anything else to know about the row.")}
+_SETTINGS: Columns = {"settings": (TEXT, "The settings that made the figures: a key of the `settings` table.")}
+_RUN: Columns = {"run_id": (TEXT, "A key of the `runs` table.")}
+_METRICS: Columns = {
+    **_KEYS,
+    **_ROWS,
+    "weight": (NUMBER, "The evaluated rows' total weight; equal to n without weights."),
+    "n_effective": (NUMBER, "Unweighted rows that would be as informative: (sum of weights)^2 / sum of squares."),
+    **_CLASSES,
+    **_COUNTS,
+    **_metrics(*METRICS, intervals=True),
+    "roc_auc_se": (NUMBER, "DeLong's standard error of roc_auc."),
+    "roc_auc_error": (NUMBER, "The most that roc_auc can be off, where it had to come from score_counts."),
+    **_NOTE,
+    "score_type": (TEXT, "'probability' or 'raw'."),
+    **_SETTINGS,
+}
+_IDS: Columns = {"number": (COUNT, "An id that is a whole number."), "text": (TEXT, "Any other id.")}
+SHARES = [f"share_{number}" for number in range(8)]
+ESTIMATED = ("roc_auc", "precision", "recall", "f1", "accuracy")
+
+# A name that starts with an underscore is working state, and is not shown to readers.
+TABLES = {
+    "metrics": Table("Every metric for each model, date and group.", _METRICS),
+    "metrics_weekly": Table("The same from each week's pooled rows; `date` is the Monday.", _METRICS),
+    "metrics_monthly": Table("The same from each month's pooled rows; `date` is the 1st.", _METRICS),
+    "threshold_metrics": Table(
+        "Exact counts and ratios at each of the configured `thresholds`.",
+        _KEYS | _COUNTS | _metrics(*FORMULAS, "cost") | _NOTE,
+    ),
+    "class_metrics": Table(
+        "Each class against the rest.",
+        {
+            **_KEYS,
+            "class": (TEXT, "The class's name."),
+            "position": (COUNT, "Its place in [classes]; of two classes, 0 is the negative and 1 the positive."),
+            "support": (NUMBER, "Rows of the class, by weight."),
+            **_metrics("precision", "recall", "f1", "roc_auc", "average_precision"),
+            **_NOTE,
+        },
+    ),
+    "confusion": Table(
+        "The confusion matrix. With more than two classes, empty cells have no row.",
+        {
+            **_KEYS,
+            "actual": (TEXT, "The label."),
+            "predicted": (TEXT, "The predicted class."),
+            "n": (COUNT, "Rows."),
+            "weight": (NUMBER, "Their weight; equal to n without weights."),
+        },
+    ),
+    "score_counts": Table(
+        "Rows in each occupied score bin of a two-class model. Bins are the same everywhere, so they add up.",
+        {
+            **_KEYS,
+            "bin": (pl.Int16(), "The bin's number, rising with the score. Raw scores have a numbering of their own."),
+            "score_low": (NUMBER, "The bin holds scores above this."),
+            "score_high": (NUMBER, "The bin holds scores up to and including this."),
+            **_CLASSES,
+            "unlabelled": (NUMBER, "Unlabelled rows, by weight."),
+            "score_sum": (NUMBER, "Sum of the labelled rows' scores, by weight."),
+            "only_score": (NUMBER, "The score, where all the bin's rows have the same."),
+        },
+    ),
+    "feature_counts": Table(
+        "Rows in each bin or category of a monitored feature. A row with neither counts the nulls.",
+        {
+            **_KEYS,
+            "feature": (TEXT, "The column."),
+            "category": (TEXT, "The value, for a categorical feature."),
+            "value_low": (NUMBER, "The bin's lower edge, for a numeric feature."),
+            "value_high": (NUMBER, "The bin's upper edge."),
+            "mean": (NUMBER, "The mean value in the bin."),
+            "n": (COUNT, "Rows."),
+            "weight": (NUMBER, "Their weight."),
+        },
+    ),
+    "drift": Table(
+        "How far the score and each feature have moved.",
+        {
+            **_KEYS,
+            "feature": (TEXT, "'score' or a configured column."),
+            "reference": (TEXT, "'baseline' or 'previous' (the model's date before)."),
+            "psi": (NUMBER, "Population stability index."),
+            "js": (NUMBER, "Jensen-Shannon distance, base 2: from 0 to 1."),
+            "ks": (NUMBER, "Widest gap between the two distribution functions; null for categories."),
+            "ks_error": (NUMBER, "The most by which the rows' own ks can exceed it."),
+            "wasserstein": (NUMBER, "Mean distance moved, in the feature's units; null for categories."),
+            "p_value": (NUMBER, "Kolmogorov-Smirnov's, or chi-squared's for categories. It knows only sampling error."),
+        },
+    ),
+    "estimates": Table(
+        "Performance expected from the scores alone, calibrated on earlier labelled dates.",
+        {
+            **_KEYS,
+            **{
+                column: described
+                for name in ESTIMATED
+                for column, described in (_metrics(name) | _bounds(name, "95% band")).items()
+            },
+            **_NOTE,
+        },
+    ),
+    "alerts": Table(
+        "One row on each date that an alert holds.",
+        {
+            **_KEYS,
+            "kind": (TEXT, "'performance', 'drift' or 'data'."),
+            "metric": (TEXT, "What changed."),
+            "value": (NUMBER, "What was seen."),
+            "expected": (NUMBER, "What the baseline led us to expect."),
+            "since": (DATE, "The date on which this incident was first raised."),
+            "message": (TEXT, "What, where, how much and since when."),
+        },
+    ),
+    "partitions": Table(
+        "The state of each model and date.",
+        {
+            **_PARTITION,
+            "status": (TEXT, "'ok', or 'failed' if the last attempt was; earlier results then stay."),
+            "error": (TEXT, "Why it failed."),
+            "files": (COUNT, "Input files."),
+            **_ROWS,
+            "label_delay": (COUNT, "How many days behind the model's latest date it was when it last gained labels."),
+            "new_labels": (FLAG, "Labels have changed since it was computed."),
+            **_SETTINGS,
+            "computed_at": (TIME, "When its figures were computed, in UTC."),
+            **_RUN,
+            "fingerprint": (TEXT, "A digest of each input file's name and version."),
+        },
+    ),
+    "restatements": Table(
+        "Each figure that a later run changed.",
+        {
+            **_KEYS,
+            "period": (TEXT, "'day', 'week' or 'month'."),
+            "metric": (TEXT, "The column that changed."),
+            "old_value": (NUMBER, "What it was."),
+            "new_value": (NUMBER, "What it became; null if the group is gone."),
+            "reason": (TEXT, "Why it was recomputed."),
+            "restated_at": (TIME, "When, in UTC."),
+            **_RUN,
+        },
+    ),
+    "runs": Table(
+        "Each run of the job.",
+        {
+            "run_id": (TEXT, "The run's name."),
+            "started_at": (TIME, "In UTC."),
+            "seconds": (NUMBER, "Time until its last commit."),
+            "status": (TEXT, "'ok', 'failed' (some input could not be evaluated) or 'unfinished'."),
+            "computed": (COUNT, "Partitions computed."),
+            "unchanged": (COUNT, "Partitions left alone."),
+            "failed": (COUNT, "Partitions that failed."),
+            "n_rows": (COUNT, "Rows in the computed partitions."),
+            "new_alerts": (COUNT, "Incidents that it was the first to raise."),
+            "version": (TEXT, "The version of scorewatch."),
+            "config": (TEXT, "The config as JSON, without the webhook."),
+        },
+    ),
+    "settings": Table(
+        "Each set of settings that has made results.",
+        {"settings": (TEXT, "Its digest."), "definition": (TEXT, "The settings that change results, as JSON.")},
+    ),
+    "_files": Table(
+        "The partitions within each input file whose path does not tell.",
+        {"path": (TEXT, ""), "version": (TEXT, ""), **_PARTITION},
+    ),
+    "_ids": Table("The ids of each date, to tell which dates a new label touches.", _PARTITION | _IDS),
+    "_labels": Table("A copy of each label file.", _IDS | {"model": (TEXT, ""), "label": (TEXT, ""), "at": (TIME, "")}),
+    "_shares": Table(
+        "The share of each group's rows at the baseline's landmarks, which is what drift alerts watch.",
+        _KEYS
+        | {"feature": (TEXT, ""), "size": (NUMBER, ""), "categories": (TEXT, "")}
+        | dict.fromkeys(SHARES, (NUMBER, "")),
+    ),
+    "_outbox": Table("Alerts that the webhook has yet to accept.", _PARTITION | {"alert": (TEXT, "")}),
+}
+PUBLIC = [name for name in TABLES if not name.startswith("_")]

@@ -1,0 +1,125 @@
+"""Prediction rows as plain arrays, and a spool that moves them to disk when memory runs short."""
+
+import os
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Rows = dict[str, Array]
+
+# Values of the `label` column beside the class numbers 0, 1, ...
+UNLABELLED, INVALID = -1, -2
+
+
+def length(rows: Rows) -> int:
+    return len(next(iter(rows.values())))
+
+
+def take(rows: Rows, index: Array) -> Rows:
+    return {name: column.take(index) for name, column in rows.items()}
+
+
+def keep(rows: Rows, mask: Array) -> Rows:
+    return rows if mask.all() else take(rows, np.flatnonzero(mask))
+
+
+def concat(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    file: IO[bytes]
+    offset: int
+    dtype: np.dtype[Any]
+    size: int
+
+    def __getitem__(self, span: slice) -> Array:
+        start, stop, _ = span.indices(self.size)
+        width = self.dtype.itemsize
+        return np.frombuffer(
+            os.pread(self.file.fileno(), (stop - start) * width, self.offset + start * width), self.dtype
+        )
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Spooled rows, in memory or on disk."""
+
+    columns: dict[str, Array | _OnDisk]
+    size: int
+
+    def load(self, names: Iterable[str] | None = None, start: int = 0, stop: int | None = None) -> Rows:
+        return {name: self.columns[name][start:stop] for name in names or self.columns}
+
+    @property
+    def resident_bytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values() if isinstance(column, np.ndarray))
+
+
+class Scratch:
+    """One task's allowance of memory for spooled rows, and a nameless file for the rest."""
+
+    def __init__(self, allowance: int) -> None:
+        self._free = allowance
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def hold(self, rows: Rows) -> Chunk:
+        chunk = Chunk(dict(rows), length(rows))
+        with self._lock:
+            if chunk.resident_bytes <= self._free:
+                self._free -= chunk.resident_bytes
+                return chunk
+            file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            for name, column in rows.items():
+                chunk.columns[name] = _OnDisk(file, file.tell(), column.dtype, len(column))
+                file.write(np.ascontiguousarray(column).data)
+            file.flush()
+        return chunk
+
+    def release(self, chunk: Chunk) -> None:
+        with self._lock:
+            self._free += chunk.resident_bytes
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class Spool:
+    """A sequence of chunks."""
+
+    def __init__(self, scratch: Scratch, parts: Iterable[Rows] = ()) -> None:
+        self.scratch = scratch
+        self.chunks: deque[Chunk] = deque()
+        for rows in parts:
+            self.add(rows)
+
+    def add(self, rows: Rows) -> None:
+        if length(rows):
+            self.chunks.append(self.scratch.hold(rows))
+
+    @property
+    def size(self) -> int:
+        return sum(chunk.size for chunk in self.chunks)
+
+    def drain(self) -> Iterator[Rows]:
+        """Yield each chunk for the last time, so that its memory can hold what is made from it."""
+        while self.chunks:
+            chunk = self.chunks.popleft()
+            self.scratch.release(chunk)
+            yield chunk.load()
+
+    def clear(self) -> None:
+        while self.chunks:
+            self.scratch.release(self.chunks.pop())

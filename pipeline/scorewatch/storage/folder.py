@@ -1,0 +1,50 @@
+"""What the rest of the program needs from a place that holds files. Failures are `OSError`s."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+MARKER = "_scorewatch"  # a folder that holds this file is a store of ours
+MANIFEST = "manifest.json"
+
+
+class Entry(NamedTuple):
+    path: str  # relative, with forward slashes. A folder that was not entered ends in one
+    size: int = 0
+    version: str = ""  # changes whenever the bytes do
+    error: str | None = None
+
+
+class Folder(Protocol):
+    def name(self, path: str = "") -> str:
+        """How to speak of a file in a message."""
+
+    def entries(self, under: str = "", enter: Callable[[str], bool] = ...) -> Iterator[Entry]:
+        """Every file below. If the folder is itself a file, one entry with an empty path."""
+
+    def ancestors_hold(self, name: str) -> bool: ...
+
+    def open(self, path: str, size: int) -> Any:
+        """A seekable Arrow file."""
+
+    def fetch(self, path: str) -> str | bytes:
+        """A whole file as Polars takes it: a path or its content."""
+
+    def address(self, path: str, connection: Any) -> str:
+        """The name under which a DuckDB connection can read the file."""
+
+    def public_files(self, table: str, paths: list[str]) -> list[str]:
+        """Where another engine finds a table that now consists of these files."""
+
+    def write(self, path: str, content: bytes) -> None: ...
+
+    def delete(self, paths: Iterable[str]) -> None: ...
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Keep other writers out, where the medium can. Where it cannot, `publish` catches them."""
+
+    def manifest(self) -> tuple[bytes, str] | None:
+        """The last commit and the token that `publish` needs to replace it."""
+
+    def publish(self, manifest: bytes, token: str | None, generation: int, visible: dict[str, str]) -> str:
+        """Replace the manifest in one atomic step. `visible` maps `table/file` to the file's path."""

@@ -1,0 +1,178 @@
+"""A folder on a POSIX file system."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import stat
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from scorewatch.errors import StoreError
+from scorewatch.storage.folder import MANIFEST, MARKER, Entry
+
+log = logging.getLogger(__name__)
+
+LOCK_PATIENCE_SECONDS = 60
+KEPT_GENERATIONS = 3
+GENERATION_NAME = re.compile(r"\d{8}-[0-9a-f]{12}")
+
+
+class LocalFolder:
+    def __init__(self, root: Path) -> None:
+        self._shown = str(root)
+        self._root = root.absolute()  # a Dask worker has a working folder of its own
+        self._prefix = str(self._root)
+
+    def name(self, path: str = "") -> str:
+        return f"{self._shown}/{path}" if path else self._shown
+
+    def _full(self, path: str) -> str:
+        return f"{self._prefix}/{path}" if path else self._prefix
+
+    def entries(self, under: str = "", enter: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
+        start = self._root / under
+        if start.is_file():
+            yield _entry(under, start.stat())
+        elif start.exists():
+            yield from self._walk(f"{under}/" if under else "", enter, (start.resolve(),))
+
+    def _walk(self, prefix: str, enter: Callable[[str], bool], followed: tuple[Path, ...]) -> Iterator[Entry]:
+        try:
+            with os.scandir(self._full(prefix)) as listing:
+                children = sorted(listing, key=lambda child: child.name)
+        except OSError as error:
+            yield Entry(prefix, error=error.strerror)
+            return
+        if prefix and any(child.name == MARKER for child in children):
+            return
+        for child in children:
+            path = prefix + child.name
+            try:
+                if not child.is_dir():
+                    yield _entry(path, child.stat())
+                elif not enter(child.name):
+                    yield Entry(path + "/")
+                elif not child.is_symlink():
+                    yield from self._walk(path + "/", enter, followed)
+                elif (target := Path(child.path).resolve()) not in followed and not _encloses(target, child.path):
+                    yield from self._walk(path + "/", enter, (*followed, target))
+            except OSError as error:
+                yield Entry(path, error=error.strerror)
+
+    def ancestors_hold(self, name: str) -> bool:
+        return any(os.access(parent / name, os.F_OK) for parent in self._root.resolve().parents)
+
+    def open(self, path: str, size: int) -> Any:
+        return pa.OSFile(os.fsencode(self._full(path)))
+
+    def fetch(self, path: str) -> str:
+        return self._full(path)
+
+    def address(self, path: str, connection: Any) -> str:
+        return re.sub(r"[*?\[]", r"[\g<0>]", self._full(path))  # DuckDB reads every name as a glob
+
+    def public_files(self, table: str, paths: list[str]) -> list[str]:
+        return [self.address(f"current/{table}", None) + "/*.parquet"]
+
+    def write(self, path: str, content: bytes) -> None:
+        target = self._root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _write_durably(target, content)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            (self._root / path).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        # The kernel drops the lock with its process, so a killed job leaves none behind.
+        with (self._root / MARKER).open("ab") as marker:
+            for attempt in range(LOCK_PATIENCE_SECONDS * 10):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if not attempt:
+                    log.warning("Another job is writing to %s. Waiting for it.", self._shown)
+                time.sleep(0.1)
+            else:
+                raise StoreError(f"Another job is still writing to {self._shown}. Run again when it has ended.")
+            yield
+
+    def manifest(self) -> tuple[bytes, str] | None:
+        current = self._root / "current"
+        if not os.path.lexists(current):
+            return None
+        return (current / MANIFEST).read_bytes(), ""
+
+    def publish(self, manifest: bytes, token: str | None, generation: int, visible: dict[str, str]) -> str:
+        """`current` is a symlink to a folder of hard links, so that every table changes in one rename."""
+        generations, current = self._root / "generations", self._root / "current"
+        home = generations / f"{generation:08}-{uuid.uuid4().hex[:12]}"
+        for table in {name.partition("/")[0] for name in visible}:
+            (home / table).mkdir(parents=True)
+        for name, path in visible.items():
+            os.link(self._full(path), f"{home}/{name}")
+        _write_durably(home / MANIFEST, manifest)
+        (home / "next").symlink_to(home.relative_to(self._root))
+        _sync(
+            [
+                *(self._root / "data").iterdir(),
+                self._root / "data",
+                *(p for p in home.iterdir() if p.is_dir()),
+                home,
+                generations,
+            ]
+        )
+        if current.is_dir() and not current.is_symlink():  # a copy of the store that followed the link
+            current.rename(generations / f"{generation - 1:08}-{uuid.uuid4().hex[:12]}")
+        (home / "next").replace(current)
+        _sync([self._root])
+        ours = sorted(path for path in generations.iterdir() if GENERATION_NAME.fullmatch(path.name) and path != home)
+        committed = [path for path in ours if (path / MANIFEST).exists() and not (path / "next").is_symlink()]
+        for old in set(ours) - set(committed[1 - KEPT_GENERATIONS :]):
+            _remove_generation(old)
+        return ""
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    if not stat.S_ISREG(status.st_mode):
+        return Entry(path, error="not a regular file")
+    # No program can restore the change time, as it can the modification time.
+    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+
+def _encloses(target: Path, link: str) -> bool:
+    return Path(link).parent.resolve().is_relative_to(target)
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _remove_generation(home: Path) -> None:
+    """Remove only what we made: a file that a user saved under `current` stays."""
+    for path in [home / MANIFEST, home / "next", *home.glob("*/*.parquet")]:
+        if path.suffix != ".parquet" or GENERATION_NAME.fullmatch(path.stem):
+            path.unlink(missing_ok=True)
+    for folder in [*home.iterdir(), home]:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
