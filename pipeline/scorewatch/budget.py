@@ -30,6 +30,11 @@ class Budget:
         return max(1000, min(1_250_000, self.memory // 2 // self.threads // WORKING_BYTES_PER_ROW))
 
     @property
+    def rows_at_once(self) -> int:
+        """More rows than this are cut into pieces, so that they fit and every thread has some."""
+        return self.whole_rows if self.threads == 1 else min(self.whole_rows, 2 * self.piece_rows)
+
+    @property
     def piece_rows(self) -> int:
         """The size of the pieces of anything larger: small enough to stay in the processor's cache."""
         return min(250_000, self.whole_rows)

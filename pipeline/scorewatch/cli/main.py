@@ -56,32 +56,39 @@ def about(
 def _tune_process() -> None:
     """Only the command does this. A program that imports scorewatch keeps its own settings."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that NumPy reuses what Arrow frees
     gc.set_threshold(200_000, 50, 100)  # imports make many objects and no garbage
     with contextlib.suppress(AttributeError):  # only glibc has it
         # By default each freed array goes back to the kernel, and the next one faults its pages in again.
         mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, size in ((trim_threshold, 128 << 20), (top_pad, 16 << 20), (mmap_threshold, 32 << 20)):
+        trim_threshold, top_pad, mmap_threshold, arenas = -1, -2, -3, -8
+        for option, size in ((trim_threshold, 256 << 20), (top_pad, 16 << 20), (mmap_threshold, 32 << 20), (arenas, 1)):
             mallopt(option, size)
 
 
-def main() -> None:
-    _tune_process()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _exit_code() -> int:
     log = logging.getLogger("scorewatch")
     log.addHandler(LogLines())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         app()
-    except scorewatch.ScorewatchError as error:
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (scorewatch.ScorewatchError, OSError) as error:
         log.error("%s", error)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        log.error("%s", error)
-        sys.exit(1)
+        return getattr(error, "exit_code", 1)
     except MemoryError:
         log.error("Out of memory. Set a lower memory_limit under [execution].")
-        sys.exit(1)
-    finally:
-        gc.freeze()  # or the interpreter combs every object once more on its way out
+    return 1
+
+
+def main() -> None:
+    _tune_process()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    code = _exit_code()
+    if "distributed" in sys.modules:
+        sys.exit(code)  # Dask cleans up as the interpreter ends
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)  # every file is closed, and unloading the libraries takes longer than a small job

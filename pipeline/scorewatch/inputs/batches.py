@@ -75,6 +75,7 @@ def batches(
     tables: list[Any] = []
     files: list[Source] = []
     held = 0
+    held_kind: object = None
 
     def flush() -> Batch:
         nonlocal tables, files, held
@@ -86,8 +87,10 @@ def batches(
     for source in sources:
         try:
             for table in source.read(wanted, batch_rows):
-                if tables and (table.schema != tables[0].schema or source.keys.keys() != files[0].keys.keys()):
-                    yield flush()
+                if (kind := (table.schema, source.keys.keys())) != held_kind:
+                    if tables:
+                        yield flush()
+                    held_kind = kind
                 tables.append(table)
                 files.append(source)
                 held += table.num_rows

@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 TABLE_FORMATS = {
-    "Delta": (r"(^|/)_delta_log/", "_delta_log"),
-    "Hudi": (r"(^|/)\.hoodie/", ".hoodie"),
-    "Iceberg": (r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$", "metadata/version-hint.text"),
+    "Delta": (r"/_delta_log/", "_delta_log"),
+    "Hudi": (r"/\.hoodie/", ".hoodie"),
+    "Iceberg": (r"/metadata/[^/]*\.metadata\.json(\.gz)?\n", "metadata/version-hint.text"),
 }
 LEFTOVER = re.compile(
     r"_SUCCESS|_temporary|_(common_|spark_)?metadata|_(committed|started)_.*|_symlink_format_manifest|_impala_.*"
@@ -65,8 +65,9 @@ def discover(location: str, columns: Columns) -> list[Source]:
         if entry.path.startswith(stores):
             continue
         *folders, file = entry.path.split("/")
-        hidden = next((part for part in (*folders, file) if _hidden(part)), None)
-        if LEFTOVER.fullmatch(hidden or file):
+        hidden = next(filter(_hidden, (*folders, file)), None)
+        kind = _kind(hidden or file)
+        if kind is LEFTOVER:
             continue
         keys = _keys(entry.path.rpartition("/")[0])
         source = ParquetSource(
@@ -77,13 +78,13 @@ def discover(location: str, columns: Columns) -> list[Source]:
             keys=keys,
             folder=folder,
         )
-        if hidden or UNFINISHED.fullmatch(file):
+        if hidden or kind is UNFINISHED:
             passed_over.append(source.name)
         elif entry.error:
             sources.append(_placed(source, columns, f"cannot be read ({entry.error})"))
-        elif PARQUET.fullmatch(file) or _starts_as_parquet(folder, entry):
+        elif kind is PARQUET or _starts_as_parquet(folder, entry):
             sources.append(_placed(source, columns))
-        elif keys and OTHER_DATA.fullmatch(file):
+        elif keys and kind is OTHER_DATA:
             sources.append(_placed(source, columns, "looks like data but is not Parquet. Convert it, or move it out"))
         else:
             passed_over.append(source.name)
@@ -93,14 +94,19 @@ def discover(location: str, columns: Columns) -> list[Source]:
     return sources
 
 
+@lru_cache(maxsize=256)
+def _kind(name: str) -> re.Pattern[str] | None:
+    return next((kind for kind in (LEFTOVER, UNFINISHED, PARQUET, OTHER_DATA) if kind.fullmatch(name)), None)
+
+
 def _hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _refuse_table_formats(folder: Folder, entries: list[Entry]) -> None:
-    paths = "\n".join(entry.path for entry in entries)
+    paths = "".join(f"/{entry.path}\n" for entry in entries)
     for name, (pattern, above) in TABLE_FORMATS.items():
-        if re.search(pattern, paths, re.MULTILINE) or folder.ancestors_hold(above):
+        if re.search(pattern, paths) or folder.ancestors_hold(above):
             raise InputError(
                 f"{folder.name()} is, holds or lies in a {name} table. Its folders keep replaced and deleted rows, "
                 "so reading the files would give wrong figures. Export the current rows as plain Parquet."

@@ -46,7 +46,7 @@ def read_rows(
             return None
 
     wanted = findings.wanted()
-    batch_rows = max(1000, min(budget.whole_rows, 2 * budget.piece_rows) * 8 // max(8, len(wanted)))
+    batch_rows = max(1000, budget.rows_at_once * 8 // max(8, len(wanted)))
     healthy = (file for file, held in files.items() if any(unit_of[partition] not in faults for partition in held))
     for rows in in_threads(checked, batches(healthy, wanted, batch_rows, file_failed), budget.threads):
         if rows:

@@ -2,7 +2,7 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -41,18 +41,21 @@ class Source:
 
     def _located(self, wanted: Wanted, names: Sequence[str]) -> dict[str, str]:
         try:
-            return _match(tuple(wanted), tuple(names))
-        except InputError as error:
+            return _match(wanted, names)
+        except _Ambiguous as error:
             raise InputError(f"{self.name}: {error}") from None
 
 
-@lru_cache(maxsize=64)
-def _match(wanted: tuple[str, ...], names: tuple[str, ...]) -> dict[str, str]:
+class _Ambiguous(Exception):
+    pass
+
+
+def _match(wanted: Wanted, names: Sequence[str]) -> dict[str, str]:
     found = {}
     for want in wanted:
         alike = [name for name in names if name == want] or [name for name in names if _folded(name) == _folded(want)]
         if len(alike) > 1:
-            raise InputError(f"{want!r} could be any of the columns {alike}. Name one exactly, or rename the others.")
+            raise _Ambiguous(f"{want!r} could be any of the columns {alike}. Name one exactly, or rename the others.")
         if alike:
             found[want] = alike[0]
     return found
@@ -77,6 +80,8 @@ class ParquetSource(Source):
         try:
             with self.folder.open(self.path, self.size) as handle:
                 yield handle
+        except _Ambiguous as error:
+            raise InputError(f"{self.name}: {error}") from None
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError):
                 raise
@@ -95,46 +100,52 @@ class ParquetSource(Source):
 
     def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
         with self._opened() as handle:
-            footer = pq.ParquetReader()
-            footer.open(handle)
-            metadata, paths = footer.metadata, footer.column_paths
+            reader = pq.ParquetReader()
+            reader.open(handle)
+            metadata = reader.metadata
             if not metadata.num_rows or OUR_MARK.encode() in (metadata.metadata or ()):
                 return
-            # A nested column has a leaf for each part. One is enough to tell the user what it is.
-            nested = {path[0]: leaf for leaf, path in enumerate(paths) if len(path) > 1}
-            names = [*(path[0] for path in paths if len(path) == 1), *nested]
-            found = self._located(wanted, names)
-            leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
-            leaves = sorted({leaf_of[name] for name in found.values()})
+            found, leaves, dictionaries = _layout(tuple(wanted.items()), tuple(map(tuple, reader.column_paths)))
             reader = pq.ParquetReader()
             reader.open(
                 handle,
                 metadata=metadata,
-                read_dictionary=[leaf_of[name] for want, name in found.items() if wanted[want]],
+                read_dictionary=dictionaries,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",
                 arrow_extensions_enabled=True,
-                buffer_size=0 if self.size < 32_000_000 else 4_000_000,
+                buffer_size=0 if metadata.num_rows <= batch_rows else 4_000_000,
             )
             if metadata.num_rows <= batch_rows:
-                tables = [reader.read_all(leaves, use_threads=False)]
+                tables: Iterable[Any] = [reader.read_all(leaves, use_threads=False)]
             else:
                 batches = reader.iter_batches(batch_rows, range(metadata.num_row_groups), leaves, use_threads=False)
-                tables = (pa.Table.from_batches([batch]) for batch in batches)  # type: ignore[assignment]
-            rows = 0
+                tables = (pa.Table.from_batches([batch]) for batch in batches)
+            schema, rows = metadata.schema, 0
+            int96 = [place for place, leaf in enumerate(leaves) if schema.column(leaf).physical_type == "INT96"]
             for table in tables:
                 rows += table.num_rows
-                yield _renamed(_zoned(table, metadata, leaves), found)
+                for place in int96:  # Spark's and Hive's times are in UTC, though they do not say so
+                    table = table.set_column(
+                        place, table.column_names[place], table[place].cast(pa.timestamp("us", "UTC"))
+                    )
+                yield _renamed(table, found)
             if leaves and rows != metadata.num_rows:
                 raise OSError(f"its footer promises {metadata.num_rows} rows and its pages hold {rows}")
 
 
-def _zoned(table: Any, metadata: Any, leaves: list[int]) -> Any:
-    """Spark's and Hive's INT96 times are in UTC, though they do not say so."""
-    for place, kind in enumerate(table.schema.types):
-        if isinstance(kind, pa.TimestampType) and metadata.schema.column(leaves[place]).physical_type == "INT96":
-            table = table.set_column(place, table.column_names[place], table[place].cast(pa.timestamp("us", "UTC")))
-    return table
+@lru_cache(maxsize=64)
+def _layout(
+    wanted: tuple[tuple[str, bool], ...], paths: tuple[tuple[str, ...], ...]
+) -> tuple[dict[str, str], list[int], list[int]]:
+    """The wanted columns' own names, the leaves to read, and those of them to read as dictionaries."""
+    # A nested column has a leaf for each part. One is enough to tell the user what it is.
+    leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
+    found = _match(
+        dict(wanted), [*(path[0] for path in paths if len(path) == 1), *{path[0] for path in paths if len(path) > 1}]
+    )
+    dictionaries = [leaf_of[found[want]] for want, coded in wanted if coded and want in found]
+    return found, sorted({leaf_of[name] for name in found.values()}), dictionaries
 
 
 def _renamed(table: Any, found: dict[str, str]) -> Any:

@@ -2,6 +2,8 @@
 
 import datetime as dt
 import re
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,9 @@ def series_of(column: Any) -> pl.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal256(column.type):
         return _without_zeros(series_of(column.cast(pa.string())))
-    series: pl.Series = pl.from_arrow(column)  # type: ignore[assignment]
-    return series
+    # Through Arrow's C interface: Polars' own way in for PyArrow imports all of pyarrow.compute.
+    chunks = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return pl.Series(SimpleNamespace(__arrow_c_stream__=chunks.__arrow_c_stream__))
 
 
 def spelt(series: pl.Series) -> pl.Series:
@@ -74,11 +77,15 @@ def coded(column: Any) -> Coded[str | None]:
         return Coded(np.zeros(len(series), np.uint8), [None])
     if series.dtype == pl.Boolean:
         return _with_nulls(series.cast(pl.UInt8), ["false", "true"])
-    if series.dtype.is_integer():
-        low, high = series.min(), series.max()
-        assert isinstance(low, int) and isinstance(high, int)
+    if series.dtype.is_integer() and series.dtype != pl.Int128:
+        filled = (series.fill_null(strategy="max") if series.has_nulls() else series).to_numpy()
+        low, high = int(filled.min()), int(filled.max())
         if high - low < 100:
-            return _with_nulls(series - low if low else series, list(map(str, range(low, high + 1))))
+            codes = (filled - low if low else filled).astype(np.int8, copy=False)
+            values = list(map(str, range(low, high + 1)))
+            if series.has_nulls():
+                return Coded(np.where(series.is_null().to_numpy(), np.int8(len(values)), codes), [*values, None])
+            return Coded(codes, values)
     plain = series.cast(pl.Float32) if series.dtype == pl.Float16 else series
     return coded(pa.chunked_array([plain.to_arrow().dictionary_encode()]))
 
@@ -86,7 +93,7 @@ def coded(column: Any) -> Coded[str | None]:
 def _with_nulls(codes: pl.Series, values: list[Any]) -> Coded[str | None]:
     if codes.has_nulls():
         codes, values = codes.cast(pl.Int32).fill_null(len(values)), [*values, None]
-    return Coded(codes.to_numpy().astype(np.int64) if codes.dtype == pl.UInt64 else codes.to_numpy(), values)
+    return Coded(codes.to_numpy(), values)
 
 
 def is_number(column: Any) -> bool:
@@ -113,6 +120,7 @@ def numbers(series: pl.Series) -> tuple[Array, Array | None]:
     return parsed.to_numpy(), unparsed.to_numpy()
 
 
+@lru_cache(maxsize=4096)
 def moment_of(text: str) -> dt.datetime | None:
     """Only spellings that start with the year: 01-02-2026 could be either of two dates."""
     if not (parts := YEAR_FIRST.fullmatch(text.strip())):

@@ -13,7 +13,7 @@ from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.reading import read_rows
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
-from scorewatch.metrics import binary, catalogue, multiclass
+from scorewatch.metrics import binary, multiclass, notes
 from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.metrics.features import feature_counts
 from scorewatch.metrics.groups import all_keys
@@ -99,15 +99,16 @@ def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, pl.DataFram
     if features is not None:
         tables["feature_counts"] = features
     tables = _named(tables if detail else {"metrics": tables["metrics"]}, task, findings)
-    whole = tables["metrics"].filter(slice="all")
-    for note in (binary.DECISIONS_NOTE, multiclass.SUM_NOTE):
-        if models := set(whole["model"].filter(whole["note"].str.contains(note, literal=True))):
-            remarks.noted[note] = models
+    for model, note in tables["metrics"]["model", "note"].head(findings.units - len(findings.faults)).iter_rows():
+        for told in (notes.DECISIONS, notes.OFF_SUM):
+            if note and told in note:
+                remarks.noted.setdefault(told, set()).add(model)
+    tables["metrics"] = _in_order(tables["metrics"], task)
     return Evaluated(tables, findings.faults, remarks)
 
 
 def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
-    """Replace group and class numbers by keys and names, and leave out the units that failed."""
+    """Replace group and class numbers by keys and names, and leave out empty groups and the units that failed."""
     units = pl.DataFrame(
         [(unit.model, unit.date, unit.note) for unit in task.units],
         schema={"model": pl.String, "date": pl.Date, "remark": pl.String},
@@ -116,28 +117,33 @@ def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
     keys = all_keys(findings.slicings)
     unit_of_group = keys["unit"].to_numpy()
     keys = keys.hstack(units[unit_of_group])
-    sound = ~np.isin(unit_of_group, list(findings.faults))
+    sound = (tables["metrics"]["n_rows"] > 0).to_numpy() | (np.arange(keys.height) < findings.units)
+    sound &= ~np.isin(unit_of_group, list(findings.faults))
     names = pl.Series(
         [name for unit in range(findings.units) for name in findings.classes.names(unit)], dtype=pl.String
     )
     named = {}
     for table, frame in tables.items():
-        frame = frame.filter(sound.take(frame["group"].to_numpy())) if findings.faults else frame
+        frame = frame if sound.all() else frame.filter(sound.take(frame["group"].to_numpy()))
         group = frame["group"].to_numpy()
         if "class" in frame.columns:
             frame = frame.with_columns(position="class")
         for column in {"class", "actual", "predicted"} & set(frame.columns):
             first = unit_of_group.take(group) * (len(names) // findings.units)
             frame = frame.with_columns(names.gather(first + frame[column].to_numpy()).alias(column))
-        named[table] = frame.hstack(keys[[*KEYS, "remark"] if table == "metrics" else KEYS][group])
-    slice_order = pl.col("slice").cast(pl.Enum([slicing.name for slicing in findings.slicings]))
-    named["metrics"] = (
-        named["metrics"]
-        .with_columns(
-            catalogue.reasons(pl.col("remark"), pl.col("note")),
-            score_type=pl.lit(task.settings.score_type),
-            settings=pl.lit(task.settings.id),
-        )
-        .sort("model", "date", slice_order, "slice_value", nulls_last=True)
-    )
+        named[table] = frame.hstack(keys[[*KEYS, "unit", "remark"] if table == "metrics" else KEYS][group])
     return named
+
+
+def _in_order(metrics: pl.DataFrame, task: Task) -> pl.DataFrame:
+    if any(unit.note for unit in task.units):
+        metrics = metrics.with_columns(notes.joined(pl.col("remark"), pl.col("note")))
+    made_by = {"score_type": task.settings.score_type, "settings": task.settings.id}
+    metrics = metrics.hstack(
+        [pl.Series(name, [text]).new_from_index(0, metrics.height) for name, text in made_by.items()]
+    )
+    if len(task.settings.slicings) == 1:
+        return metrics
+    by_value = metrics["slice_value"].arg_sort(nulls_last=True).to_numpy()
+    place = metrics["unit"].to_numpy().astype(np.int64) << 32 | metrics["slice"].rle_id().to_numpy()
+    return metrics[by_value[np.argsort(place[by_value], kind="stable")]]

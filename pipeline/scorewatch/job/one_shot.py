@@ -81,7 +81,8 @@ def evaluate_once(
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
     frames = [TABLES["metrics"].conform(result.tables["metrics"]) for result in results]
     metrics = pl.concat([TABLES["metrics"].schema.to_frame(), *frames])
-    if len(tasks) > 1:
+    order = [unit.order() for task in tasks for unit in task.units]
+    if order != sorted(order):
         metrics = metrics.sort("model", "date", maintain_order=True)
     tables = (results[0].tables if detail else {}) | {"metrics": metrics}
     return Evaluation(tables, list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults])))

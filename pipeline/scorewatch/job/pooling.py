@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from scorewatch.job.periods import StalePeriod, bounds
-from scorewatch.metrics import catalogue, multiclass
+from scorewatch.metrics import catalogue, multiclass, notes
 from scorewatch.results.connection import connect_to
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import TABLES
@@ -33,14 +33,14 @@ def from_stored(shelf: Shelf, stale: StalePeriod) -> pl.DataFrame:
     partial = pl.col("days") < len(unit.partitions)
     mixed = days["settings"].n_unique() > 1
     pooled = pooled.join(covered, on="slice", maintain_order="left").with_columns(
-        catalogue.reasons(
+        notes.joined(
             pl.lit(unit.note, pl.String),
             source,
             bound,
             pl.lit("intervals need the rows"),
             pl.when(partial).then(pl.format(f"only {{}} of its {len(unit.partitions)} days have this slice", "days")),
-            catalogue.note(pl.lit(mixed), "its days were computed under different settings"),
-            *catalogue.empty_cells(),
+            pl.lit("its days were computed under different settings" if mixed else None, pl.String),
+            notes.notes(notes.empty_cells({name: pooled[name].to_numpy() for name in catalogue.COUNTS})),
         ),
         date=pl.lit(first),
         score_type=pl.lit(days["score_type"][-1]),

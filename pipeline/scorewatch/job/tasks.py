@@ -34,6 +34,9 @@ class Unit:
     def of(cls, partition: Partition, reason: str = "") -> "Unit":
         return cls(partition.model, partition.date, (partition,), reason)
 
+    def order(self) -> tuple[str, dt.date]:
+        return self.model, self.date or dt.date.min
+
 
 @dataclass(frozen=True)
 class Task:
@@ -59,7 +62,7 @@ def files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[P
 def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Ledger, workers: Workers) -> list[Task]:
     kinds = {model: (config.of(model).id, owner_of(config, model)) for model in {unit.model for unit in units}}
     alike = defaultdict(list)
-    for unit in sorted(units, key=lambda unit: (unit.model, unit.date or dt.date.min)):
+    for unit in sorted(units, key=Unit.order):
         alike[unit.period, kinds[unit.model]].append(unit)
     total = max(1, sum(source.size for source in files_of(units, inventory)))
     # Each task searches the labels once, so with late labels tasks are as large as memory allows.
@@ -69,6 +72,7 @@ def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Le
         late = bool(config.of(members[0].model).labels.input)
         labels = ledger.of(owner_of(config, members[0].model)) if late else []
         for batch in _batched(_sharing_files(members, inventory), large if late else TASK_BYTES):
+            batch.sort(key=Unit.order)
             files = files_of(batch, inventory)
             tasks.append(Task(batch, files, config, labels, workers.budget(sum(f.size for f in files) / total)))
     return tasks

@@ -1,18 +1,18 @@
 """Evaluate a two-class model: sweep every piece once for each slicing, then derive the tables."""
 
-from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from scorewatch.budget import in_threads
 from scorewatch.config.settings import Settings
-from scorewatch.metrics import catalogue, intervals
+from scorewatch.metrics import intervals, notes
+from scorewatch.metrics.catalogue import ratios
 from scorewatch.metrics.cells import Cuts, bin_counts, merged_bins, threshold_sums
 from scorewatch.metrics.edges import score_edges
-from scorewatch.metrics.evaluation import Sample, Tables, frame_of, row_counts
-from scorewatch.metrics.losses import two_class_losses
+from scorewatch.metrics.evaluation import Sample, Tables, class_table, frame_of, row_counts
+from scorewatch.metrics.losses import squared_error, two_class_log_loss
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep, negative_precision_sum
@@ -20,7 +20,6 @@ from scorewatch.metrics.tally import Sums, Tally
 from scorewatch.rows import UNLABELLED, Array, Rows, concat, keep, length
 
 CELLS = ("tn", "fn", "fp", "tp")
-DECISIONS_NOTE = "every score is 0 or 1, so ROC AUC describes decisions, not scores"
 SCALARS = ("ordered_pairs", "precision_sum", "negative_precision_sum", "ks", "log_loss", "brier", "score_sum", "graded")
 
 
@@ -52,6 +51,7 @@ def evaluate(sample: Sample, detail: bool) -> Tables:
         tables = {"metrics": _metrics(tally.sums, left_out, sample)}
         if detail:
             tables |= _class_tables(tally.sums, tables["metrics"])
+        if thresholds[1:]:
             tables["threshold_metrics"] = _threshold_metrics(tally.sums["confusion"][:, 1:], thresholds[1:], settings)
     if bins:
         whole = len(bins) == 1 and len(sample.score_bits) == 1
@@ -77,23 +77,20 @@ def _in_cells(rows: Rows, cuts: Cuts) -> Rows:
     return rows | cuts.cells_of(rows)
 
 
-def _slicings(sample: Sample, rows: Rows) -> Iterator[tuple[str, int, Ranked]]:
-    for column, offset in sample.offsets.items():
-        yield column, offset, Ranked.of(rows, column)
-
-
 def _sweep(sample: Sample, cuts: Cuts, piece: Piece) -> list[tuple[Array, Sums, Rows]]:
     rows = _in_cells(piece.rows, cuts)
-    losses = {} if sample.settings.raw else two_class_losses(rows["score"], rows["positive"])
-    if "weight" in rows:
-        losses = {name: loss * rows["weight"] for name, loss in losses.items()}
-    rows |= losses
+    if not sample.settings.raw:
+        rows["log_loss"] = two_class_log_loss(rows["score"], rows["positive"])
     swept = []
-    for column, offset, ranked in _slicings(sample, rows):
-        elsewhere = piece.around(column, ranked)
+    for column, ranked in Ranked.each(rows, sample.offsets):
+        elsewhere, offset = piece.around(column, ranked), sample.offsets[column]
         sweep = Sweep(ranked, elsewhere)
-        sums = sweep.ranking_sums() | sweep.placement_moments() | {"ks": sweep.ks()}
-        sums |= {name: ranked.total(ranked.column(name)) for name in losses}
+        sums = sweep.ranking_sums() | {"ks": sweep.ks()}
+        sums |= sweep.placement_moments(sums["ordered_pairs"])
+        del sweep
+        if "log_loss" in rows:
+            sums["log_loss"] = ranked.weighted_total(ranked.column("log_loss"))
+            sums["brier"] = ranked.weighted_total(squared_error(ranked.score, ranked.positive))
         sums |= threshold_sums(ranked, cuts)
         if column == "unit":
             sums["graded"] = np.logical_or.reduceat((ranked.score != 0) & (ranked.score != 1), ranked.starts[:-1])
@@ -107,8 +104,8 @@ def _sweep(sample: Sample, cuts: Cuts, piece: Piece) -> list[tuple[Array, Sums, 
 
 def _unlabelled_bins(sample: Sample, cuts: Cuts) -> list[Rows]:
     def count(rows: Rows) -> Rows:
-        rows = _in_cells(rows, cuts)
-        return concat([bin_counts(ranked, offset, labelled=False) for _, offset, ranked in _slicings(sample, rows)])
+        slicings = Ranked.each(_in_cells(rows, cuts), sample.offsets)
+        return concat([bin_counts(ranked, sample.offsets[column], labelled=False) for column, ranked in slicings])
 
     waiting = filter(length, (_two_class(sample, chunk.load(), labelled=False) for chunk in sample.spool.chunks))
     bins: list[Rows] = []
@@ -141,52 +138,40 @@ def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataF
         "brier": sums["brier"] / probability_weight,
         "ece": np.abs(sums["calibration_gaps"]).sum(axis=1) / probability_weight,
         "mean_score": np.where(np.isinf(mean_score), np.nan, mean_score),
-        "decisions": (sums["graded"].take(units) == 0) & (weight > 0),
+        "threshold": np.full(len(weight), settings.cutoff),
     }
-    return frame_of(columns).with_columns(
-        *catalogue.ratios(), _cost(settings), _note(settings.raw), threshold=pl.lit(settings.cutoff, pl.Float64)
-    )
+    why = notes.nothing_to_judge(columns) | notes.empty_cells(columns)
+    why |= {
+        "the AUC's interval needs two rows of each class": ~np.isnan(auc) & np.isnan(columns["roc_auc_se"]),
+        "infinite scores have no mean": (weight > 0) & ~np.isfinite(mean_score),
+        notes.DECISIONS: (sums["graded"].take(units) == 0) & (weight > 0),
+        notes.RAW: np.full(len(weight), settings.raw),
+    }
+    return frame_of(columns | _derived(columns, settings), why)
 
 
-@cache
-def _note(raw: bool) -> pl.Expr:
-    weight = pl.col("positives") + pl.col("negatives")
-    lone = pl.col("roc_auc").is_not_null() & pl.col("roc_auc_se").is_null()
-    return catalogue.reasons(
-        catalogue.nothing_to_judge(weight),
-        *catalogue.empty_cells(),
-        catalogue.note(lone, "the AUC's interval needs two rows of each class"),
-        catalogue.note(pl.col("decisions"), DECISIONS_NOTE),
-        catalogue.note((weight > 0) & pl.col("mean_score").is_null(), "infinite scores have no mean"),
-        catalogue.note(pl.lit(raw), catalogue.RAW_NOTE),
-    )
-
-
-def _cost(settings: Settings) -> pl.Expr:
-    if settings.cost is None:
-        return pl.lit(None, pl.Float64).alias("cost")
-    return (pl.col("fp") * settings.cost.fp + pl.col("fn") * settings.cost.fn).alias("cost")
+def _derived(counts: dict[str, Array], settings: Settings) -> dict[str, Array]:
+    prices = settings.cost
+    return ratios(counts) | ({"cost": counts["fp"] * prices.fp + counts["fn"] * prices.fn} if prices else {})
 
 
 def _threshold_metrics(confusion: Array, thresholds: list[float], settings: Settings) -> pl.DataFrame:
-    groups = np.arange(len(confusion), dtype=np.uint32)
+    groups, cells = np.arange(len(confusion), dtype=np.uint32), confusion.reshape(-1, 4)
     keys = {"group": groups.repeat(len(thresholds)), "threshold": np.tile(np.array(thresholds, float), len(groups))}
-    return frame_of(keys | dict(zip(CELLS, confusion.reshape(-1, 4).T))).with_columns(
-        *catalogue.ratios(), _cost(settings), catalogue.reasons(*catalogue.empty_cells(unjudged=True))
-    )
+    counts = dict(zip(CELLS, cells.T))
+    why = {"no labelled rows": cells.sum(axis=1) == 0} | notes.empty_cells(counts)
+    return frame_of(keys | counts | _derived(counts, settings), why)
 
 
 def _class_tables(sums: Sums, metrics: pl.DataFrame) -> Tables:
     cells = sums["confusion"][:, 0]
     groups = np.arange(len(cells), dtype=np.uint32)
     negative_precision = np.minimum(sums["negative_precision_sum"] / metrics["negatives"].to_numpy(), 1)
-    per_class = {
-        "group": groups.repeat(2),
-        "class": np.tile([0, 1], len(groups)),
-        # Seen from the negative class, the matrix is turned half a circle.
-        **dict(zip(CELLS, np.stack([cells[:, ::-1], cells], axis=1).reshape(-1, 4).T)),
+    # Seen from the negative class, the matrix is turned half a circle.
+    counts = dict(zip(CELLS, np.stack([cells[:, ::-1], cells], axis=1).reshape(-1, 4).T))
+    ranking = {
         "roc_auc": metrics["roc_auc"].to_numpy().repeat(2),
-        "average_precision": np.column_stack([negative_precision, metrics["average_precision"].to_numpy()]).ravel(),
+        "average_precision": np.column_stack([negative_precision, metrics["average_precision"].to_numpy()]),
     }
     confusion = {
         "group": groups.repeat(4),
@@ -196,7 +181,7 @@ def _class_tables(sums: Sums, metrics: pl.DataFrame) -> Tables:
         "weight": cells.ravel(),
     }
     return {
-        "class_metrics": frame_of(per_class).with_columns(catalogue.class_columns()),
+        "class_metrics": class_table(2, counts, ranking),
         "confusion": frame_of(confusion),
     }
 

@@ -1,10 +1,12 @@
-"""Every metric, once: its meaning, direction and, for a ratio of counts, the formula that Polars and DuckDB share."""
+"""Every metric, once: its meaning, direction and, for a ratio of counts, the formula that NumPy and DuckDB share."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal
 
-import polars as pl
+import numpy as np
+
+from scorewatch.rows import Array
 
 Z95 = 1.959963984540054  # the normal distribution's 97.5% point
 
@@ -83,62 +85,13 @@ METRICS = {
     ]
 }
 FORMULAS = {name: metric.formula for name, metric in METRICS.items() if metric.formula}
-RAW_NOTE = "raw scores have no log loss, Brier score or ECE"
 COUNTS = ("tp", "fp", "fn", "tn")
 
-
-@cache
-def ratio(name: str) -> pl.Expr:
-    return pl.sql_expr(FORMULAS[name]).alias(name)
-
-
-def ratios() -> list[pl.Expr]:
-    return [ratio(name) for name in FORMULAS]
+# The formulas keep to what SQL and Python spell alike, so NumPy runs the very text that DuckDB's macros hold.
+_COMPILED = {name: compile(formula, name, "eval") for name, formula in FORMULAS.items()}
+_FUNCTIONS = {"sqrt": np.sqrt, "nullif": lambda values, null: np.where(values == null, np.nan, values)}
 
 
-def reasons(*notes: pl.Expr) -> pl.Expr:
-    """Join the notes that apply into one, or null."""
-    joined = pl.concat_str(notes, separator="; ", ignore_nulls=True)
-    return pl.when(joined != "").then(joined).alias("note")
-
-
-def note(condition: pl.Expr, text: str) -> pl.Expr:
-    return pl.when(condition).then(pl.lit(text))
-
-
-def nothing_to_judge(weight: pl.Expr) -> pl.Expr:
-    return (
-        pl.when(pl.col("n_rows") == 0)
-        .then(pl.lit("no rows"))
-        .when((pl.col("n") == 0) & (pl.col("n_unlabelled") > 0))
-        .then(pl.lit("no labelled rows"))
-        .when(pl.col("n") == 0)
-        .then(pl.lit("no valid rows"))
-        .when(weight == 0)
-        .then(pl.lit("every weight is zero"))
-    )
-
-
-def empty_cells(unjudged: bool = False) -> list[pl.Expr]:
-    """Why a ratio of counts is undefined."""
-    tp, fp, fn, tn = map(pl.col, COUNTS)
-    judged = tp + fp + fn + tn > 0
-    return [
-        *([note(~judged, "no labelled rows")] if unjudged else []),
-        note(judged & (tp + fn == 0), "no positives"),
-        note(judged & (fp + tn == 0), "no negatives"),
-        note(judged & (tp + fp == 0), "nothing is predicted positive"),
-        note(judged & (fn + tn == 0), "nothing is predicted negative"),
-    ]
-
-
-@cache
-def class_columns() -> tuple[pl.Expr, ...]:
-    """One class against the rest, from its four counts."""
-    tp, fp, fn, tn = map(pl.col, COUNTS)
-    why = reasons(
-        note(tp + fn == 0, "the class is absent"),
-        note((tp + fn > 0) & (fp + tn == 0), "no other class is present"),
-        note(tp + fp == 0, "the class is never predicted"),
-    )
-    return (tp + fn).alias("support"), ratio("precision"), ratio("recall"), ratio("f1"), why
+def ratios(counts: Mapping[str, Array], names: Iterable[str] = FORMULAS) -> dict[str, Array]:
+    """NaN where undefined."""
+    return {name: eval(_COMPILED[name], _FUNCTIONS, counts) for name in names}

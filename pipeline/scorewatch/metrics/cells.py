@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scorewatch.metrics.edges import DECILES, as_stored
-from scorewatch.metrics.order import Ranked
+from scorewatch.metrics.order import Ranked, count_up_to
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array, Rows
 
@@ -14,7 +14,7 @@ class Cuts:
     """The scores at which tables need counts. A `cell` lies between thresholds and deciles, a `bin` between edges."""
 
     def __init__(self, thresholds: list[float], edges: Array | None, score_bits: frozenset[int]) -> None:
-        cuts = np.unique(np.concatenate([thresholds, DECILES, [np.inf]]))
+        cuts = np.array(sorted({*thresholds, *DECILES, np.inf}))
         self.cell_count = len(cuts)
         self.first_above = np.searchsorted(cuts, thresholds) + 1
         self.decile_starts = np.append(0, np.searchsorted(cuts, DECILES) + 1)
@@ -25,8 +25,8 @@ class Cuts:
         """`rows` are in score order. They need `score_bits` only where widths are mixed."""
         cells: Rows = {}
         for name, bits, limits in self._limits:
-            sizes = np.diff(np.searchsorted(rows["score"], limits, side="right"), prepend=0)
-            cell = np.repeat(np.arange(len(limits), dtype=np.int16), sizes)
+            sizes = np.diff(count_up_to(rows["score"], limits), prepend=0)
+            cell = np.repeat(np.arange(len(limits), dtype=np.min_scalar_type(-len(limits)))[::-1], sizes[::-1])
             cells[name] = np.where(rows["score_bits"] == bits, cell, cells[name]) if name in cells else cell
         return cells
 
@@ -84,20 +84,20 @@ def bin_counts(ranked: Ranked, first_group: int, labelled: bool) -> Rows:
     nothing = np.zeros(len(firsts))
     return {
         "group": (ranked.groups + first_group).astype(np.uint32).take(runs.group),
-        "bin": runs.cell,
-        "negatives": negatives if labelled else nothing,
-        "positives": positives,
-        "unlabelled": nothing if labelled else negatives,
+        "bin": runs.cell.astype(np.int16, copy=False),
+        "negatives": negatives.astype(float, copy=False) if labelled else nothing,
+        "positives": positives.astype(float, copy=False),
+        "unlabelled": nothing if labelled else negatives.astype(float, copy=False),
         "score_sum": ranked.score_sums(runs.bounds) if labelled else nothing,
-        "lowest": ranked.score.take(firsts),
-        "highest": ranked.score.take(runs.bounds[1:] - 1),
+        "highest": ranked.score.take(firsts),
+        "lowest": ranked.score.take(runs.bounds[1:] - 1),
     }
 
 
 def merged_bins(parts: Rows) -> Rows:
     """Add up the bins that several pieces each hold a part of."""
-    key = parts["group"].astype(np.int64) << 16 | parts["bin"]
+    key = parts["group"].astype(np.int64) * 2**16 - parts["bin"]
     order = np.argsort(key, kind="stable")
-    firsts = np.flatnonzero(np.diff(key.take(order), prepend=-1))
+    firsts = np.flatnonzero(np.diff(key.take(order), prepend=-(2**17)))
     rules = {"group": np.maximum, "bin": np.maximum, "lowest": np.minimum, "highest": np.maximum}
     return {name: rules.get(name, np.add).reduceat(column.take(order), firsts) for name, column in parts.items()}

@@ -31,7 +31,7 @@ def score_edges(raw: bool) -> Array:
             np.arange(20, 181) / 200,
             *near_one,
         ]
-    return np.unique(np.concatenate([[-np.inf, np.inf], *edges]))
+    return np.array(sorted({-np.inf, np.inf, *np.concatenate(edges).tolist()}))
 
 
 def _decades(smallest: int) -> list[Array]:

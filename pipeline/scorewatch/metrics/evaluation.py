@@ -1,12 +1,15 @@
 """What two-class and multiclass evaluation share: their input, and the count of rows left out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Settings
+from scorewatch.metrics import notes
+from scorewatch.metrics.catalogue import ratios
 from scorewatch.metrics.groups import Slicing
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, keep
 
@@ -24,17 +27,17 @@ class Sample:
     score_bits: frozenset[int]  # the float widths that the scores were stored in
     budget: Budget
 
-    @property
+    @cached_property
     def groups(self) -> dict[str, int]:
         return {slicing.column: len(slicing) for slicing in self.slicings}
 
-    @property
+    @cached_property
     def offsets(self) -> dict[str, int]:
         """The number of each slicing's first group among all groups."""
         sizes = self.groups
         return dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist()))
 
-    @property
+    @cached_property
     def group_count(self) -> int:
         return sum(self.groups.values())
 
@@ -51,9 +54,23 @@ class Sample:
         return counts
 
 
-def frame_of(columns: dict[str, Array]) -> pl.DataFrame:
+def frame_of(columns: dict[str, Array], why: notes.Reasons | None = None) -> pl.DataFrame:
     """Undefined figures arrive as NaN and leave as null."""
-    return pl.DataFrame([pl.Series(name, values, nan_to_null=True) for name, values in columns.items()])
+    series = [
+        pl.Series(name, values, nan_to_null=values.dtype.kind == "f" and bool(np.isnan(values).any()))
+        for name, values in columns.items()
+    ]
+    return pl.DataFrame([*series, notes.notes(why)] if why else series)
+
+
+def class_table(classes: int, counts: dict[str, Array], ranking: dict[str, Array]) -> pl.DataFrame:
+    """Each class against the rest, from [group, class] arrays."""
+    counts = {name: values.ravel() for name, values in counts.items()}
+    group, number = np.divmod(np.arange(len(counts["tp"]), dtype=np.uint32), classes)
+    figures = ratios(counts, ("precision", "recall", "f1")) | {name: values.ravel() for name, values in ranking.items()}
+    return frame_of(
+        {"group": group, "class": number, "support": counts["tp"] + counts["fn"]} | figures, notes.of_class(counts)
+    )
 
 
 def row_counts(n: Array, left_out: dict[str, Array], weight: Array, squares: Array) -> dict[str, Array]:

@@ -26,26 +26,38 @@ class Coded(Generic[Value]):
     def mapped(self, outcomes: Sequence[object] | Array, dtype: type[np.generic] | np.dtype[np.generic]) -> Array:
         """For each row, the outcome that stands at its value's place."""
         table = np.asarray(outcomes, dtype)
-        return np.full(len(self.codes), table[0]) if len(table) == 1 else table.take(self.codes)
+        if (table == table[0]).all():
+            return np.full(len(self.codes), table[0])
+        if (table == np.arange(len(table))).all():
+            return self.codes.astype(dtype)
+        return table.take(self.codes)
 
 
-def cross(columns: Sequence[Coded[object]]) -> tuple[Array, Array, list[Array]]:
-    """Combine columns. Returns a code for each row, the codes in use, and each column's code within those."""
+def cross(columns: Sequence[Coded[object]], exact: bool = True) -> tuple[Array, Array, list[Array]]:
+    """Combine columns. Returns a code for each row, the codes in use, and each column's code within those.
+
+    Unless `exact`, combinations that are few beside the rows are all taken to be in use, which saves a pass.
+    """
     codes, size = columns[0].codes, len(columns[0].values)
     parts = [np.arange(size)]
     used = parts[0]
     for column in columns[1:]:
         width = len(column.values)
-        if width == 1 and len(columns) > 2:
-            parts.append(np.zeros(len(used), np.int64))
-            continue
         if len(used) < size:
-            dense = np.zeros(size, np.int64)
+            dense = np.zeros(size, np.min_scalar_type(len(used)))
             dense[used] = np.arange(len(used))
             codes = dense.take(codes)
         size = len(used) * width
-        codes = column.codes if len(used) == 1 else codes.astype(np.int64) * width + column.codes
-        if size <= 4 * len(codes) + 1000:
+        if len(used) == 1:
+            codes = column.codes
+        else:
+            narrow = np.min_scalar_type(-size - 1)
+            codes = codes.astype(narrow) * width + column.codes.astype(narrow)
+        if not exact and size * 50 <= len(codes):
+            combinations = used = np.arange(size)
+        elif size <= 8:
+            combinations = used = np.flatnonzero([(codes == code).any() for code in range(size)])
+        elif size <= 4 * len(codes) + 1000:
             combinations = used = np.flatnonzero(np.bincount(codes, minlength=size))
         else:
             combinations, codes = np.unique(codes, return_inverse=True)
@@ -65,7 +77,7 @@ def _escaped(value: str | None) -> str:
 
 
 class Slicing:
-    """Numbers the groups of one slicing as batches of rows arrive, from any thread.
+    """Numbers the groups of one slicing as batches of rows arrive, from any thread. Some may end up with no rows.
 
     A *unit* is what one set of results describes: a partition, or a week or month of them.
     """
@@ -81,9 +93,9 @@ class Slicing:
         return len(self._numbers)
 
     def assign(self, unit: Array, columns: Sequence[Coded[str | None]]) -> Array:
-        codes, used, (units, *parts) = cross([Coded(unit, range(self.units)), *columns])
+        codes, used, (units, *parts) = cross([Coded(unit, range(self.units)), *columns], exact=False)
         if len(columns) == 1:
-            names = [columns[0].values[code] for code in parts[0].tolist()]
+            names = list(map(columns[0].values.__getitem__, parts[0].tolist()))
         else:
             spelt = [np.array(list(map(_escaped, c.values)), object).take(part) for c, part in zip(columns, parts)]
             names = list(map(",".join, zip(*spelt)))
@@ -95,7 +107,7 @@ class Slicing:
                 self.overfull |= {unit for unit, size in sizes.items() if size > GROUP_LIMIT}
             table = np.zeros(used[-1] + 1, np.min_scalar_type(len(known)))
         table[used] = numbers
-        return table.take(codes)
+        return Coded(codes, range(len(table))).mapped(table, table.dtype)
 
     def unit_of_group(self) -> Array:
         return np.array([unit for unit, _ in self._numbers], np.uint32)

@@ -8,15 +8,23 @@ EPSILON = np.finfo(np.float64).eps
 
 
 def log_loss(true_class_probability: Array) -> Array:
-    loss = np.clip(true_class_probability, EPSILON, 1 - EPSILON)
-    return np.negative(np.log(loss, out=loss), out=loss)  # type: ignore[no-any-return]
+    """Overwrites its argument."""
+    loss = true_class_probability
+    np.clip(loss, EPSILON, 1 - EPSILON, out=loss)
+    np.negative(np.log(loss, out=loss), out=loss)
+    return loss
 
 
-def two_class_losses(score: Array, positive: Array) -> dict[str, Array]:
-    # Arithmetic in place of `where`, which stalls on unpredictable labels.
-    sign = positive.view(np.int8) * np.int8(2) - np.int8(1)
-    error = score - positive
-    return {"log_loss": log_loss(score * sign + ~positive), "brier": np.square(error, out=error)}
+def two_class_log_loss(score: Array, positive: Array) -> Array:
+    # The probability of the true class, by arithmetic: `where` stalls on unpredictable labels.
+    true = (score if score.min() >= 0 and score.max() <= 1 else np.clip(score, 0, 1)) - (~positive).view(np.int8)
+    return log_loss(np.abs(true, out=true))
+
+
+def squared_error(score: Array, positive: Array) -> Array:
+    error: Array = score - positive.view(np.int8)
+    error *= error
+    return error
 
 
 def multiclass_losses(scores: list[Array], label: Array) -> dict[str, Array]:
@@ -24,5 +32,5 @@ def multiclass_losses(scores: list[Array], label: Array) -> dict[str, Array]:
     for number, score in enumerate(scores):
         is_label = label == number
         true += score * is_label
-        brier += np.square(score - is_label)
+        brier += squared_error(score, is_label)
     return {"log_loss": log_loss(true), "brier": brier}

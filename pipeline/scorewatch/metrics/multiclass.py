@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from scorewatch.budget import Budget, in_threads
-from scorewatch.metrics import catalogue, intervals
-from scorewatch.metrics.evaluation import Sample, Tables, frame_of, row_counts
+from scorewatch.metrics import intervals, notes
+from scorewatch.metrics.evaluation import Sample, Tables, class_table, frame_of, row_counts
 from scorewatch.metrics.losses import multiclass_losses
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
@@ -16,7 +16,6 @@ from scorewatch.metrics.tally import Sums, Tally
 from scorewatch.rows import Array, Chunk, Rows, keep
 
 SUM_TOLERANCE = 1e-3
-SUM_NOTE = "some probabilities do not sum to 1, and are used as they are"
 AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
 
 
@@ -64,12 +63,8 @@ def evaluate(sample: Sample) -> Tables:
             "brier": sums["brier"] / weight,
         }
     tables = tables_of(confusion, list(sample.settings.classes), sample.left_out(), per_class)
-    why = catalogue.reasons(
-        pl.col("note"),
-        catalogue.note(pl.col("off_sum") > 0, SUM_NOTE),
-        catalogue.note(pl.lit(sample.settings.raw), catalogue.RAW_NOTE),
-    )
-    tables["metrics"] = tables["metrics"].hstack(frame_of(overall | {"off_sum": sums["off_sum"]})).with_columns(why)
+    more = notes.notes({notes.OFF_SUM: sums["off_sum"] > 0, notes.RAW: np.full(groups, sample.settings.raw)})
+    tables["metrics"] = tables["metrics"].hstack(frame_of(overall)).with_columns(notes.joined(pl.col("note"), more))
     return tables
 
 
@@ -133,15 +128,14 @@ def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: in
 
     def sweep_piece(piece: Piece) -> list[tuple[Array, Sums]]:
         rows, swept = by_score(piece.rows), []
-        for column, offset in sample.offsets.items():
-            ranked = Ranked.of(rows, column)
-            sweep = Sweep(ranked, piece.around(column, ranked))
+        for column, ranked in Ranked.each(rows, sample.offsets):
+            sweep, offset = Sweep(ranked, piece.around(column, ranked)), sample.offsets[column]
             # Hand and Till's mean over the other classes is one AUC in which each of them weighs 1.
             row_start = np.repeat((ranked.groups + offset) * support.shape[1], np.diff(ranked.starts))
             balanced = share.take(row_start + ranked.column("label"))
-            gap, tied, _ = sweep.steps.masses(balanced if ranked.weight is None else balanced * ranked.weight)
+            _, tied, gap = sweep.steps.masses(balanced if ranked.weight is None else balanced * ranked.weight)
             swept.append(
-                (ranked.groups + offset, sweep.ranking_sums() | {"balanced_pairs": sweep.ordered_pairs(gap, tied)})
+                (ranked.groups + offset, sweep.ranking_sums() | {"balanced_pairs": sweep.ordered_pairs(tied, gap)})
             )
         return swept
 
@@ -163,13 +157,7 @@ def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Arr
     tp, fn, fp = grid(right, "actual", "weight"), grid(wrong, "actual", "weight"), grid(wrong, "predicted", "weight")
     support, predicted = tp + fn, tp + fp
     counts = {"tp": tp, "fp": fp, "fn": fn, "tn": np.maximum(_others(support) - fp, 0)}
-    class_metrics = frame_of(
-        {
-            "group": np.arange(groups, dtype=np.uint32).repeat(classes),
-            "class": np.tile(np.arange(classes), groups),
-            **{name: values.ravel() for name, values in (counts | ranking).items()},
-        }
-    ).with_columns(catalogue.class_columns())
+    class_metrics = class_table(classes, counts, ranking)
     hits, weight = tp.sum(axis=1), support.sum(axis=1)
     hit_squares, miss_squares = (grid(cells, "actual", "square").sum(axis=1) for cells in (right, wrong))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -194,10 +182,8 @@ def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Arr
         _skipped(class_metrics.filter(condition), names, groups, why)
         for condition, why in ((pl.col("support") == 0, "absent"), (pl.col("precision").is_null(), "never predicted"))
     ]
-    why = catalogue.reasons(
-        catalogue.nothing_to_judge(pl.col("weight")), *(pl.when(pl.col("weight") > 0).then(text) for text in skipped)
-    )
-    metrics = frame_of(columns).with_columns(why, balanced_accuracy="recall")
+    why = notes.joined(pl.col("note"), *(pl.when(pl.col("weight") > 0).then(text) for text in skipped))
+    metrics = frame_of(columns, notes.nothing_to_judge(columns)).with_columns(why, balanced_accuracy="recall")
     return {"metrics": metrics, "class_metrics": class_metrics, "confusion": confusion}
 
 

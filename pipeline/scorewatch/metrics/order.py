@@ -1,41 +1,67 @@
-"""Put rows in the order that every ranking metric needs: by group, then score, then class."""
+"""Put rows in the order that every ranking metric needs: by group, then from the highest score, positives first."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from scorewatch.rows import Array, Rows, take
+from scorewatch.rows import Array, Rows
+
+SIGN = np.int64(np.iinfo(np.int64).min)
+LARGEST_FLOAT = np.finfo(np.float64).max.view(np.int64)
 
 
 def by_score(rows: Rows) -> Rows:
-    """Rising `score`; among equal scores, rows that are not `positive` come first.
+    """Falling `score`; among equal scores, rows that are `positive` come first.
 
     NumPy sorts values several times faster than indices, so each row's class and position
     replace the lowest bits of its score. Scores that differ only in those bits are mended after.
     """
     score, positive = rows["score"], rows["positive"]
     position_bits = len(score).bit_length()
-    low_bits = (2 << position_bits) - 1
-    key = (score + 0.0).view(np.int64)  # adding zero turns -0.0 into 0.0
-    if key.min() < 0:
-        key ^= (key >> 63) & np.iinfo(np.int64).max
-    key &= ~low_bits
-    tag = np.left_shift(positive, position_bits, dtype=np.uint32)
+    class_bit = 1 << position_bits
+    stem = ~(2 * class_bit - 1)
+    plain = score.min() >= 0 and score.max() < np.inf
+    if plain:
+        key = LARGEST_FLOAT - score.view(np.int64)
+        key &= stem & ~SIGN  # dropping the sign makes -0.0 equal 0.0
+    else:
+        key = (0.0 - score).view(np.int64)
+        key ^= (key >> 63) & ~SIGN
+        key &= stem
+    tag = np.left_shift(~positive, position_bits, dtype=np.uint32)
     tag |= np.arange(len(score), dtype=np.uint32)
     key |= tag
-    key.sort()
-    order = key & (low_bits >> 1)
-    ranked = score.take(order)
-    if (descents := np.flatnonzero(ranked[1:] < ranked[:-1])).size:
-        stems = np.unique(key[descents] & ~low_bits)
-        at = _spans(np.searchsorted(key, stems), np.searchsorted(key, stems | low_bits, side="right"))
-        mended = at[np.lexsort((positive[order[at]], ranked[at]))]
-        order[at], ranked[at] = order[mended], ranked[mended]
-    return take({name: column for name, column in rows.items() if name != "score"}, order) | {"score": ranked}
+    (key.view(np.float64) if plain else key).sort()  # the same order, and floats sort faster
+    tag[:] = key
+    tag &= class_bit
+    order = key & (class_bit - 1)
+    ranked = {"positive": tag == 0, "score": gather(score, order)}
+    if (rises := np.flatnonzero(ranked["score"][1:] > ranked["score"][:-1])).size:
+        stems = key[rises] & stem
+        stems = stems[np.append(True, stems[1:] != stems[:-1])]
+        at = spans(np.searchsorted(key, stems), np.searchsorted(key, stems | ~stem, side="right"))
+        mended = at[np.lexsort((~ranked["positive"][at], -ranked["score"][at]))]
+        for column in (order, *ranked.values()):
+            column[at] = column[mended]
+    return {name: gather(column, order) for name, column in rows.items() if name not in ranked} | ranked
 
 
-def _spans(starts: Array, stops: Array) -> Array:
+def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = "right") -> Array:
+    """How many scores are at or below each limit or, on the `left` side, below it."""
+    return np.searchsorted(falling[::-1], limits, side=side)
+
+
+def gather(column: Array, order: Array) -> Array:
+    if column.dtype == np.uint8 and not column.any():
+        return column  # the unit, where there is only one
+    return column.take(order, mode="wrap")  # the quickest mode
+
+
+def spans(starts: Array, stops: Array) -> Array:
+    """Every position from each start up to its stop."""
     sizes = stops - starts
     positions: Array = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
     return positions
@@ -56,12 +82,27 @@ class Ranked:
         highest = int(ids.max())
         if ids.min() == highest:
             return cls(rows, np.array([highest]), np.array([0, len(ids)]), None)
-        sizes = np.bincount(ids)
-        groups = np.flatnonzero(sizes)
-        return cls(rows, groups, np.append(0, sizes[groups].cumsum()), _stable_order(ids, highest))
+        order = _stable_order(ids, highest)
+        if highest * 100 < len(ids):
+            ends = np.searchsorted(ids, np.arange(highest + 1, dtype=ids.dtype), side="right", sorter=order)
+        else:
+            ends = np.bincount(ids).cumsum()
+        groups = np.flatnonzero(np.diff(ends, prepend=0))
+        return cls(rows, groups, np.append(0, ends[groups]), order)
+
+    @classmethod
+    def each(cls, rows: Rows, columns: Iterable[str]) -> Iterator[tuple[str, "Ranked"]]:
+        """For group columns whose groups all lie within the first one's."""
+        for place, column in enumerate(columns):
+            ranked = cls.of(rows, column)
+            if not place and ranked.order is not None:
+                # With each unit's rows together, the later slicings gather from nearby.
+                rows = {name: ranked.column(name) for name in rows}
+                ranked = cls(rows, ranked.groups, ranked.starts, None)
+            yield column, ranked
 
     def column(self, name: str) -> Array:
-        return self.rows[name] if self.order is None else self.rows[name].take(self.order)
+        return self.rows[name] if self.order is None else gather(self.rows[name], self.order)
 
     @cached_property
     def score(self) -> Array:
@@ -83,8 +124,8 @@ class Ranked:
     @cached_property
     def positives_before(self) -> Array:
         counts = np.zeros(len(self.positive) + 1, np.int32)
-        np.cumsum(self.positive, dtype=np.int32, out=counts[1:])
-        return counts
+        counts[1:] = self.positive
+        return np.cumsum(counts, out=counts)
 
     @cached_property
     def class_weights(self) -> tuple[Array, Array]:
@@ -92,18 +133,26 @@ class Ranked:
         of_positives = self.weight * self.positive
         return self.weight - of_positives, of_positives
 
+    @cached_property
+    def weighted_score(self) -> Array:
+        with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
+            return self.score if self.weight is None else self.score * self.weight
+
     def changes(self, values: Array) -> Array:
         flags = np.empty(len(values) + 1, bool)
         np.not_equal(values[1:], values[:-1], out=flags[1:-1])
         flags[self.starts] = True
         return flags
 
-    def total(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+    def weighted_total(self, values: Array) -> Array:
+        return np.add.reduceat(values if self.weight is None else values * self.weight, self.starts[:-1])
 
     def counts(self, bounds: Array) -> tuple[Array, Array]:
         """Negative and positive rows between consecutive bounds."""
-        positives = np.diff(self.positives_before.take(bounds)).astype(np.float64)
+        if len(bounds) * 8 < len(self.positive):
+            positives = np.add.reduceat(self.positive, bounds[:-1], dtype=np.int32)
+        else:
+            positives = np.diff(gather(self.positives_before, bounds))
         return np.diff(bounds) - positives, positives
 
     def masses(self, bounds: Array) -> tuple[Array, Array]:
@@ -114,11 +163,13 @@ class Ranked:
         return np.add.reduceat(negative, bounds[:-1]), np.add.reduceat(positive, bounds[:-1])
 
     def score_sums(self, bounds: Array) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
-            return np.add.reduceat(self.score if self.weight is None else self.score * self.weight, bounds[:-1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.add.reduceat(self.weighted_score, bounds[:-1])
 
 
 def _stable_order(ids: Array, highest: int) -> Array:
+    if highest < 5:
+        return np.concatenate([np.flatnonzero(ids == group) for group in range(highest + 1)])
     if highest < 2**16:
         return np.argsort(ids.astype(np.min_scalar_type(highest), copy=False), kind="stable")  # a radix sort
     key = ids.astype(np.int64) << 32 | np.arange(len(ids))
@@ -127,7 +178,7 @@ def _stable_order(ids: Array, highest: int) -> Array:
 
 
 def sums_before(values: Array, starts: Array) -> Array:
-    """The sum of each element's predecessors in its segment.
+    """The sum of each element's predecessors in its segment. Integers add several times faster than floats.
 
     Each segment opens by taking the previous one's sum back out, so a light group that
     follows a heavy one keeps its precision.
@@ -136,9 +187,8 @@ def sums_before(values: Array, starts: Array) -> Array:
     shifted[1:] = values[:-1]
     firsts = starts[:-1]
     shifted[firsts] = 0
-    if len(firsts) == 1:
-        return np.cumsum(shifted, out=shifted)
-    shifted[firsts[1:]] = -np.add.reduceat(shifted, firsts)[:-1]
+    if len(firsts) > 1:
+        shifted[firsts[1:]] = -np.add.reduceat(shifted, firsts, dtype=values.dtype)[:-1]
     np.cumsum(shifted, out=shifted)
     if (residue := shifted[firsts]).any():
         shifted -= np.repeat(residue, np.diff(starts))

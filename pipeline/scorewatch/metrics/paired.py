@@ -1,7 +1,6 @@
 """Two models on the same rows: each metric's difference, with its paired interval and test."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ from scorewatch.metrics import catalogue
 from scorewatch.metrics.edges import as_stored
 from scorewatch.metrics.evaluation import frame_of
 from scorewatch.metrics.intervals import variance_of_mean
-from scorewatch.metrics.losses import multiclass_losses, two_class_losses
+from scorewatch.metrics.losses import multiclass_losses, squared_error, two_class_log_loss
 from scorewatch.metrics.multiclass import most_probable, score_column
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import GroupCounts, Piece, pieces
@@ -35,7 +34,11 @@ def outcomes(rows: Rows, settings: Settings) -> Rows:
     for bits in (16, 32, 64):
         cuts[bits] = as_stored(np.array([settings.cutoff]), bits)[0]
     right = (score > cuts.take(rows["score_bits"])) == positive
-    return {"accuracy": right} | ({} if settings.raw else two_class_losses(score, positive))
+    return {"accuracy": right} | (
+        {}
+        if settings.raw
+        else {"log_loss": two_class_log_loss(score, positive), "brier": squared_error(score, positive)}
+    )
 
 
 def add(totals: Totals, more: Totals) -> None:
@@ -132,13 +135,10 @@ def tested(metric: str, totals: Array, weighted: bool) -> pl.DataFrame:
         )  # McNemar, exact
     reach = catalogue.Z95 * error
     columns = {"n": sums["rows"].sum(axis=1).astype(np.int64), "value_a": a, "value_b": b, "difference": a - b}
-    undefined = partial(catalogue.note, pl.col("difference").is_null())
-    why = catalogue.reasons(
-        undefined("only one class" if metric == "roc_auc" else "every weight is zero"),
-        catalogue.note(
-            pl.col("difference").is_not_null() & pl.col("difference_low").is_null(), "too few rows for an interval"
-        ),
-    )
+    why = {
+        "only one class" if metric == "roc_auc" else "every weight is zero": np.isnan(a),
+        "too few rows for an interval": ~np.isnan(a) & np.isnan(error),
+    }
     return frame_of(
-        columns | {"difference_low": a - b - reach, "difference_high": a - b + reach, "p_value": p_value}
-    ).with_columns(why)
+        columns | {"difference_low": a - b - reach, "difference_high": a - b + reach, "p_value": p_value}, why
+    )

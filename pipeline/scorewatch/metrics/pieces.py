@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scorewatch.budget import Budget, in_threads
-from scorewatch.metrics.order import Ranked, by_score
+from scorewatch.metrics.order import Ranked, by_score, count_up_to
 from scorewatch.rows import Array, Chunk, Rows, Scratch, Spool, concat, length
 
 GroupCounts = Mapping[str, int]  # each group column, and how many groups it numbers
@@ -37,7 +37,7 @@ class Piece:
 
 def pieces(parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scratch, budget: Budget) -> Iterator[Piece]:
     """`parts` hold about `size` rows with `score`, `positive` and the group columns. Pieces come highest first."""
-    if size <= (budget.whole_rows if budget.threads == 1 else budget.piece_rows * 2):
+    if size <= budget.rows_at_once:
         if whole := [rows for rows in parts if length(rows)]:
             yield Piece(concat(whole))
         return
@@ -84,9 +84,10 @@ def _ranges(runs: list[Chunk], sample: Array, step: int) -> Iterator[list[tuple[
     bounds = []
     for run in runs:
         score = run.load(["score"])["score"]
-        before, after = np.searchsorted(score, limits), np.searchsorted(score, limits, side="right")
-        bounds.append([0, *np.column_stack([np.where(alone, before, after), after]).ravel().tolist(), run.size])
-    for index in reversed(range(2 * len(limits) + 1)):
+        before, after = count_up_to(score, limits, "left"), count_up_to(score, limits)
+        rising = [0, *np.column_stack([np.where(alone, before, after), after]).ravel().tolist(), run.size]
+        bounds.append([run.size - count for count in reversed(rising)])
+    for index in range(2 * len(limits) + 1):
         if spans := [(run, at[index], at[index + 1]) for run, at in zip(runs, bounds) if at[index] < at[index + 1]]:
             yield spans
 

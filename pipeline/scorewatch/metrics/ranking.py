@@ -1,14 +1,14 @@
 """The sweep: one walk down the scores gives ROC AUC, its DeLong variance, average precision and KS.
 
-A *step* is a run of equal scores that holds a positive, with the negatives just below it. Negatives
-between two positives all rank alike, so the work grows with the positives, not with the rows.
+A *step* is a score that a positive has: its positives, the negatives tied with them, and the *gap* of
+negatives down to the next step. A gap's rows all rank alike, so the work grows with the positives.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from scorewatch.metrics.order import Ranked, sums_before
+from scorewatch.metrics.order import Ranked, gather, spans, sums_before
 from scorewatch.metrics.pieces import Elsewhere
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array
@@ -18,125 +18,169 @@ TINY = np.finfo(np.float64).tiny
 
 @dataclass(frozen=True)
 class Steps:
-    """From the highest score of the last group down to the lowest of the first."""
+    """Most steps are one positive and its gap. The rest, and each group's first, are `shared` and listed apart."""
 
-    bounds: Array  # [4, step]: the rows where its gap, its tied negatives and its positives begin, and its end
-    starts: Array  # the step at which each group begins, in that same order
+    bounds: Array  # each step's first row, and last the number of rows
+    starts: Array  # each group's first step, and last the number of steps
+    shared: Array
+    shared_starts: Array  # like `starts`, within `shared`
+    shared_bounds: Array  # [4, shared step]: where its positives, tied negatives and gap begin, and its end
+    positive: Array
 
     @classmethod
     def of(cls, ranked: Ranked) -> "Steps":
         new, positive = ranked.new_score, ranked.positive
-        closes = new[1:] & positive
-        closes[ranked.starts[1:] - 1] = True
-        last = np.flatnonzero(closes)
-        bounds = np.empty((4, len(last)), np.int64)
-        gap, tie, positives, end = bounds[:, ::-1]
-        end[:], tie[:] = last + 1, last
-        gap[0], gap[1:] = 0, end[:-1]
-        has_positives = positive.take(last)
-        positives[:] = end - has_positives
-        if (shared := np.flatnonzero(~new.take(last))).size:
-            long_runs = np.flatnonzero(new[:-1] & ~new[1:])
-            tie[shared] = long_runs[np.searchsorted(long_runs, last[shared]) - 1]
-            opens = positive & new[:-1]
-            opens[1:] |= positive[1:] & ~positive[:-1]
-            positives[has_positives] = np.flatnonzero(opens)
-        return cls(bounds, len(last) - np.searchsorted(last, ranked.starts[::-1]))
+        opens = np.empty(len(new), bool)
+        np.logical_and(new[:-1], positive, out=opens[:-1])
+        alone = opens[:-1] & new[1:]
+        opens[ranked.starts], alone[ranked.starts[:-1]] = True, False
+        bounds = np.flatnonzero(opens)
+        first = np.flatnonzero(opens[:-1] > alone)
+        shared = np.searchsorted(bounds, first)
+        last_positive = positive > alone
+        last_positive[:-1] &= new[1:-1] | ~positive[1:]
+        tie, gap = first.copy(), first + 1
+        tie[positive[first]] = np.flatnonzero(last_positive) + 1
+        if (longer := ~new[gap]).any():
+            run_ends = np.flatnonzero(new[1:] > new[:-1]) + 1
+            gap[longer] = run_ends[np.searchsorted(run_ends, gap[longer])]
+        shared_starts = np.searchsorted(first, ranked.starts)
+        starts = np.append(shared, len(bounds) - 1)[shared_starts]
+        return cls(bounds, starts, shared, shared_starts, np.stack([first, tie, gap, bounds[shared + 1]]), positive)
 
-    def masses(self, weight: Array | None) -> Array:
-        """[3, step]: the weight of the gap, of the tied negatives and of the positives."""
-        sizes = np.subtract(self.bounds[1:], self.bounds[:-1], dtype=np.float64)
+    def masses(self, weight: Array | None) -> tuple[Array, Array, Array]:
+        """The weight of each step's positives, of each shared step's tied negatives, and of each step's gap."""
+        parts = np.diff(self.shared_bounds, axis=0)
         if weight is None:
-            return sizes
-        firsts = self.bounds[:-1, ::-1].T.ravel()
-        filled = np.flatnonzero(sizes[:, ::-1].T)
-        sums = np.zeros(len(firsts))
-        sums[filled] = np.add.reduceat(weight, firsts.take(filled))
-        return np.ascontiguousarray(sums.reshape(-1, 3).T[:, ::-1])
+            gap = np.diff(self.bounds)
+            gap -= 1
+            positives = np.ones(len(gap), gap.dtype)
+        else:
+            positives = gather(weight, self.bounds[:-1])
+            gap = np.add.reduceat(weight * ~self.positive, self.bounds[:-1])
+            cuts = self.shared_bounds.T.ravel()
+            sums = np.zeros(len(cuts))
+            inside = np.searchsorted(cuts, len(weight))
+            sums[:inside] = np.add.reduceat(weight, cuts[:inside])
+            parts = np.where(parts > 0, sums.reshape(-1, 4).T[:3], 0)
+        positives[self.shared], tied, gap[self.shared] = parts
+        return positives, tied, gap
 
     def total(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts[:-1])[::-1]
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def shared_total(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.shared_starts[:-1])
 
     def spread(self, per_group: Array) -> Array:
-        return per_group if len(per_group) == 1 else np.repeat(per_group[::-1], np.diff(self.starts))
+        return per_group if len(per_group) == 1 else np.repeat(per_group, np.diff(self.starts))
+
+    def shared_spread(self, per_group: Array) -> Array:
+        return np.repeat(per_group, np.diff(self.shared_starts))
 
 
 class Sweep:
     def __init__(self, ranked: Ranked, elsewhere: Elsewhere | None) -> None:
-        self.ranked, self.elsewhere = ranked, elsewhere
+        self.ranked = ranked
         self.steps = steps = Steps.of(ranked)
-        self.gap, self.tied, self.positives = steps.masses(ranked.weight)
-        negatives = self.gap + self.tied
-        self.totals = np.column_stack([steps.total(negatives), steps.total(self.positives)])
-        negatives_above = sums_before(negatives, steps.starts)
-        positives_above = sums_before(self.positives, steps.starts)
-        tied_negatives, tied_positives = self.tied, self.positives
+        positives, tied, gap = steps.masses(ranked.weight)
+        negatives = gap.copy()
+        negatives[steps.shared] += tied
+        self.own = np.column_stack([steps.total(negatives), steps.total(positives)]).astype(float)
+        self.positives, self.tied, self.gap = (part.astype(float, copy=False) for part in (positives, tied, gap))
+        # The counts when the threshold has just passed below each step's score.
+        self.tp = sums_before(positives, steps.starts) + self.positives
+        self.fp = sums_before(negatives, steps.starts).astype(float, copy=False)
+        self.fp[steps.shared] += tied
+        self.totals, tied_negatives, tied_positives = self.own, self.tied, self.positives[steps.shared]
         if elsewhere:
-            self.totals += elsewhere.above + elsewhere.tied + elsewhere.below
-            negatives_above += steps.spread(elsewhere.above[:, 0])
-            positives_above += steps.spread(elsewhere.above[:, 1])
-            tied_negatives = tied_negatives + steps.spread(elsewhere.tied[:, 0])
-            tied_positives = tied_positives + steps.spread(elsewhere.tied[:, 1])
-        # The counts when the threshold has just passed below the step's score.
-        self.fp, self.tp = negatives_above + tied_negatives, positives_above + tied_positives
-        # A row's placement is the other class's weight above it, a tie counting half. The gap's is `tp`.
-        self.positive_placement = negatives_above + tied_negatives / 2
-        self.tied_placement = positives_above + tied_positives / 2
+            self.totals = self.own + elsewhere.above + elsewhere.tied + elsewhere.below
+            self.fp += steps.spread(elsewhere.above[:, 0] + elsewhere.tied[:, 0])
+            self.tp += steps.spread(elsewhere.above[:, 1] + elsewhere.tied[:, 1])
+            tied_negatives = tied_negatives + steps.shared_spread(elsewhere.tied[:, 0])
+            tied_positives += steps.shared_spread(elsewhere.tied[:, 1])
+        # A row's placement is the other class's weight above it, a tie counting half. A gap's is `tp`.
+        self.positive_placement = self.fp.copy()
+        self.positive_placement[steps.shared] -= tied_negatives / 2
+        self.tied_placement = self.tp[steps.shared] - tied_positives / 2
 
-    def ordered_pairs(self, gap: Array, tied: Array) -> Array:
+    def ordered_pairs(self, tied: Array, gap: Array) -> Array:
         """The weight of (positive, negative) pairs in the right order, given the negatives' weights."""
-        return self.steps.total(gap * self.tp + tied * self.tied_placement)
+        pairs: Array = self.steps.total(gap * self.tp) + self.steps.shared_total(tied * self.tied_placement)
+        return pairs
 
     def ranking_sums(self) -> Sums:
-        precision = self.tp / (self.tp + self.fp + TINY)
-        return {
-            "ordered_pairs": self.ordered_pairs(self.gap, self.tied),
-            "precision_sum": self.steps.total(self.positives * precision),
-        }
+        precision = self.tp + self.fp
+        precision += TINY
+        np.divide(self.tp, precision, out=precision)
+        precision *= self.positives
+        return {"ordered_pairs": self.ordered_pairs(self.tied, self.gap), "precision_sum": self.steps.total(precision)}
 
     def ks(self) -> Array:
-        negatives, positives = (self.steps.spread(1 / np.where(total > 0, total, 1)) for total in self.totals.T)
-        lead = self.tp * positives - self.fp * negatives
-        # The lead peaks after a step's positives and is lowest after its gap.
-        widest = np.maximum(lead, self.gap * negatives - lead)
-        return np.maximum.reduceat(widest, self.steps.starts[:-1])[::-1]
+        negatives, positives = np.where(self.totals > 0, self.totals, 1).T
+        # In negatives' units: how far the positives lead after a step's score, and again after its gap.
+        lead = self.tp * self.steps.spread(negatives / positives)
+        lead -= self.fp
+        ahead = np.maximum.reduceat(lead, self.steps.starts[:-1])
+        lead -= self.gap
+        widest: Array = np.maximum(ahead, -np.minimum.reduceat(lead, self.steps.starts[:-1])) / negatives
+        return widest
 
-    def placement_moments(self) -> Sums:
-        """What DeLong's variance needs. Weights enter squared, as sampling weights do."""
-        weight = self.ranked.weight
-        gap, tied, positives = (self.gap, self.tied, self.positives) if weight is None else self.steps.masses(weight**2)
+    def placement_moments(self, ordered_pairs: Array) -> Sums:
+        """What DeLong's variance needs: [mass, mean, scatter]. Weights enter squared, as sampling weights do."""
+        steps, weight = self.steps, self.ranked.weight
+        if weight is None:
+            positives, tied, gap, mass, negative_sum = self.positives, self.tied, self.gap, self.own, ordered_pairs
+        else:
+            positives, tied, gap = steps.masses(np.square(weight))
+            mass = np.column_stack([steps.total(gap) + steps.shared_total(tied), steps.total(positives)])
+            negative_sum = self.ordered_pairs(tied, gap)
+        mean = np.column_stack([negative_sum, steps.total(positives * self.positive_placement)]) / (mass + TINY)
+
+        def scatter(squares: Array, placement: Array, centre: Array) -> Array:
+            terms = placement - centre
+            terms *= terms
+            terms *= squares
+            return terms  # type: ignore[no-any-return]
+
+        of_negatives = steps.total(scatter(gap, self.tp, steps.spread(mean[:, 0])))
+        of_negatives += steps.shared_total(scatter(tied, self.tied_placement, steps.shared_spread(mean[:, 0])))
+        of_positives = steps.total(scatter(positives, self.positive_placement, steps.spread(mean[:, 1])))
         return {
-            "positive_moments": self._moments((positives, self.positive_placement)),
-            "negative_moments": self._moments((gap, self.tp), (tied, self.tied_placement)),
+            "negative_moments": np.column_stack([mass[:, 0], mean[:, 0], of_negatives]),
+            "positive_moments": np.column_stack([mass[:, 1], mean[:, 1], of_positives]),
         }
-
-    def _moments(self, *parts: tuple[Array, Array]) -> Array:
-        total = self.steps.total
-        mass = np.sum([total(weight) for weight, _ in parts], axis=0)
-        mean = np.sum([total(weight * value) for weight, value in parts], axis=0) / (mass + TINY)
-        centre = self.steps.spread(mean)
-        scatter = np.sum([total(weight * np.square(value - centre)) for weight, value in parts], axis=0)
-        return np.column_stack([mass, mean, scatter])
 
     def pairs_won(self) -> Array:
         """For each row in ranked order, the share of the other class that it is rightly ordered against."""
-        negatives, positives = (self.steps.spread(np.where(total > 0, total, 1)) for total in self.totals.T)
-        shares = np.stack(
-            [self.tp / positives, self.tied_placement / positives, 1 - self.positive_placement / negatives]
-        )
-        return np.repeat(shares[:, ::-1].T.ravel(), np.diff(self.steps.bounds, axis=0)[:, ::-1].T.ravel())
+        steps = self.steps
+        negatives, positives = np.where(self.totals > 0, self.totals, 1).T
+        won = np.repeat(self.tp / steps.spread(positives), np.diff(steps.bounds))
+        by_positives = 1 - self.positive_placement / steps.spread(negatives)
+        won[steps.bounds[:-1]] = by_positives
+        first, tie, gap, _ = steps.shared_bounds
+        won[spans(first, tie)] = np.repeat(by_positives[steps.shared], tie - first)
+        won[spans(tie, gap)] = np.repeat(self.tied_placement / steps.shared_spread(positives), gap - tie)
+        return won
 
 
 def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array:
     """Average precision's step sum for the negative class, whose best rows have the lowest scores."""
     bounds = np.flatnonzero(ranked.new_score)
     starts = np.searchsorted(bounds, ranked.starts)
-    negatives, positives = ranked.masses(bounds)
-    found, wrong = sums_before(negatives, starts), sums_before(positives, starts)
-    found += negatives
-    wrong += positives
+    sizes = np.diff(starts)
+    if ranked.weight is None:
+        negatives_before = bounds - gather(ranked.positives_before, bounds)
+        negatives = np.diff(negatives_before)
+        found, flagged = (np.repeat(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
+    else:
+        negatives, positives = ranked.masses(bounds)
+        upwards = starts[-1] - starts[::-1]
+        found, wrong = (sums_before(mass[::-1], upwards)[::-1] + mass for mass in (negatives, positives))
+        flagged = found + wrong + TINY
     if elsewhere:
-        lower = np.repeat(elsewhere.below + elsewhere.tied, np.diff(starts), axis=0)
-        found += lower[:, 0]
-        wrong += lower[:, 1]
-    return np.add.reduceat(negatives * found / (found + wrong + TINY), starts[:-1])
+        lower = elsewhere.below + elsewhere.tied
+        found, flagged = found + np.repeat(lower[:, 0], sizes), flagged + np.repeat(lower.sum(axis=1), sizes)
+    precision = found / flagged
+    precision *= negatives
+    return np.add.reduceat(precision, starts[:-1])

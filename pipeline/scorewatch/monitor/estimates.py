@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from scorewatch.metrics import catalogue, intervals
+from scorewatch.metrics import catalogue, intervals, notes
 from scorewatch.metrics.edges import score_edges
 from scorewatch.metrics.evaluation import frame_of
 from scorewatch.metrics.order import sums_before
 from scorewatch.monitor.history import History
+from scorewatch.results.tables import ESTIMATED
 from scorewatch.rows import Array, Rows, keep
 
 CALIBRATION_DATES = 28
@@ -30,7 +31,7 @@ def context(history: History, days: Array) -> Array:
 
 
 def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
-    """`counts` hold `row` (of metrics), `bin`, `positives`, `negatives` and `weight`; a row's bins come in order."""
+    """`counts` hold `row` (of metrics), `bin`, `positives`, `negatives` and `weight`; each row's bins fall."""
     raw = bool(history.raw[days[0]])
     rates, first_bin, labelled_rows = _positive_rates(counts, history, days, raw)
     wanted = (history.day >= days[0]) & (history.day <= days[-1])
@@ -45,7 +46,7 @@ def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
     positives = weight * rates.take(place)
     negatives = weight - positives
     above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw).take(place)
-    pairs = positives * (sums_before(negatives, starts) + negatives / 2)
+    pairs = negatives * (sums_before(positives, starts) + positives / 2)
     pairs, tp, fp, p, n = (
         np.add.reduceat(x, firsts) for x in (pairs, positives * above, negatives * above, positives, negatives)
     )
@@ -66,15 +67,10 @@ def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
         for end in ("f1_low", "f1_high"):
             bands[end] = 2 * bands[end] / (1 + bands[end])  # F1 is this function of tp / (tp + fp + fn)
     calibrated = np.where(labelled_rows[day] > 0, 1, np.nan)
-    figures = {name: values * calibrated for name, values in (bands | {"tp": tp, "fp": fp, "fn": fn, "tn": tn}).items()}
-    why = catalogue.reasons(
-        catalogue.note(pl.col("tp").is_null(), "no earlier date has mature labels"), *catalogue.empty_cells()
-    )
-    return (
-        frame_of(figures)
-        .with_columns(*map(catalogue.ratio, ("precision", "recall", "f1", "accuracy")), why)
-        .hstack(history.keys_of(rows))
-    )
+    expected = {name: values * calibrated for name, values in {"tp": tp, "fp": fp, "fn": fn, "tn": tn}.items()}
+    figures = {name: values * calibrated for name, values in bands.items()} | catalogue.ratios(expected, ESTIMATED[1:])
+    why = {"no earlier date has mature labels": np.isnan(calibrated)} | notes.empty_cells(expected)
+    return frame_of(figures, why).hstack(history.keys_of(rows))
 
 
 def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import io
 import logging
 import os
 import re
@@ -20,6 +21,7 @@ from scorewatch.storage.folder import MANIFEST, MARKER, Entry
 log = logging.getLogger(__name__)
 
 LOCK_PATIENCE_SECONDS = 60
+WHOLE_FILE_BYTES = 500_000  # one read of a small file beats one for its footer and each column
 KEPT_GENERATIONS = 3
 GENERATION_NAME = re.compile(r"\d{8}-[0-9a-f]{12}")
 
@@ -46,18 +48,18 @@ class LocalFolder:
     def _walk(self, prefix: str, enter: Callable[[str], bool], followed: tuple[Path, ...]) -> Iterator[Entry]:
         try:
             with os.scandir(self._full(prefix)) as listing:
-                children = sorted(listing, key=lambda child: child.name)
+                children = {child.name: child for child in listing}
         except OSError as error:
             yield Entry(prefix, error=error.strerror)
             return
-        if prefix and any(child.name == MARKER for child in children):
+        if prefix and MARKER in children:
             return
-        for child in children:
-            path = prefix + child.name
+        for name, child in sorted(children.items()):
+            path = prefix + name
             try:
                 if not child.is_dir():
                     yield _entry(path, child.stat())
-                elif not enter(child.name):
+                elif not enter(name):
                     yield Entry(path + "/")
                 elif not child.is_symlink():
                     yield from self._walk(path + "/", enter, followed)
@@ -70,7 +72,10 @@ class LocalFolder:
         return any(os.access(parent / name, os.F_OK) for parent in self._root.resolve().parents)
 
     def open(self, path: str, size: int) -> Any:
-        return pa.OSFile(os.fsencode(self._full(path)))
+        if size > WHOLE_FILE_BYTES:
+            return pa.OSFile(os.fsencode(self._full(path)))
+        with io.FileIO(self._full(path)) as file:
+            return pa.BufferReader(file.readall())
 
     def fetch(self, path: str) -> str:
         return self._full(path)
