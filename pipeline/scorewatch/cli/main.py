@@ -61,8 +61,8 @@ def _tune_process() -> None:
     with contextlib.suppress(AttributeError):  # only glibc has it
         # By default each freed array goes back to the kernel, and the next one faults its pages in again.
         mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold, top_pad, mmap_threshold, arenas = -1, -2, -3, -8
-        for option, size in ((trim_threshold, 256 << 20), (top_pad, 16 << 20), (mmap_threshold, 32 << 20), (arenas, 1)):
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in ((trim_threshold, 256 << 20), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)):
             mallopt(option, size)
 
 

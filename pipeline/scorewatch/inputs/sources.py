@@ -16,6 +16,7 @@ from scorewatch.storage.folder import Folder
 
 OUR_MARK = "scorewatch"  # a key in the footer of the files that `--out` writes
 Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
+_last_dictionaries: dict[object, list[int]] = {}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -98,24 +99,31 @@ class ParquetSource(Source):
         with self._opened() as handle:
             return OUR_MARK.encode() in (pq.read_metadata(handle).metadata or ())
 
+    def _reader(self, handle: Any, dictionaries: list[int]) -> Any:
+        reader = pq.ParquetReader()
+        reader.open(
+            handle,
+            read_dictionary=dictionaries,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",
+            arrow_extensions_enabled=True,
+            buffer_size=0 if self.size < 32_000_000 else 4_000_000,
+        )
+        return reader
+
     def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
         with self._opened() as handle:
-            reader = pq.ParquetReader()
-            reader.open(handle)
+            # Dictionaries must be asked for on opening. Files mostly share a layout, so the last one is tried first.
+            request = tuple(wanted.items())
+            guess = _last_dictionaries.get(request, [])
+            reader = self._reader(handle, guess)
             metadata = reader.metadata
             if not metadata.num_rows or OUR_MARK.encode() in (metadata.metadata or ()):
                 return
-            found, leaves, dictionaries = _layout(tuple(wanted.items()), tuple(map(tuple, reader.column_paths)))
-            reader = pq.ParquetReader()
-            reader.open(
-                handle,
-                metadata=metadata,
-                read_dictionary=dictionaries,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit="us",
-                arrow_extensions_enabled=True,
-                buffer_size=0 if metadata.num_rows <= batch_rows else 4_000_000,
-            )
+            found, leaves, dictionaries = _layout(request, tuple(map(tuple, reader.column_paths)))
+            if dictionaries != guess:
+                _last_dictionaries[request] = dictionaries
+                reader = self._reader(handle, dictionaries)
             if metadata.num_rows <= batch_rows:
                 tables: Iterable[Any] = [reader.read_all(leaves, use_threads=False)]
             else:

@@ -86,7 +86,7 @@ class _Pairing:
             a, b = pair
             shared = {column: numbers.take(a[column]) for column, (_, numbers) in pooled.items()}
             shared |= {"weight": a["weight"]} if "weight" in a else {}
-            sums = paired.mean_sums(
+            sums = paired.outcome_sums(
                 paired.outcomes(a, self.a.settings), paired.outcomes(b, self.b.settings), shared, groups
             )
             ranked = (

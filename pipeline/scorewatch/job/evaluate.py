@@ -122,6 +122,8 @@ def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
     names = pl.Series(
         [name for unit in range(findings.units) for name in findings.classes.names(unit)], dtype=pl.String
     )
+    # The long tables repeat each key many times, and codes are quicker than text to copy and to write.
+    coded_keys = pl.DataFrame([_as_codes(keys[name]) for name in KEYS]) if len(tables) > 1 else keys
     named = {}
     for table, frame in tables.items():
         frame = frame if sound.all() else frame.filter(sound.take(frame["group"].to_numpy()))
@@ -131,8 +133,12 @@ def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
         for column in {"class", "actual", "predicted"} & set(frame.columns):
             first = unit_of_group.take(group) * (len(names) // findings.units)
             frame = frame.with_columns(names.gather(first + frame[column].to_numpy()).alias(column))
-        named[table] = frame.hstack(keys[[*KEYS, "unit", "remark"] if table == "metrics" else KEYS][group])
+        named[table] = frame.hstack(keys[group] if table == "metrics" else coded_keys[group])
     return named
+
+
+def _as_codes(column: pl.Series) -> pl.Series:
+    return column.cast(pl.Enum(column.drop_nulls().unique())) if column.dtype == pl.String else column
 
 
 def _in_order(metrics: pl.DataFrame, task: Task) -> pl.DataFrame:

@@ -79,8 +79,8 @@ def evaluate_once(
                 progress(done, len(units))
     Remarks.tell(result.remarks for result in results)
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
-    frames = [TABLES["metrics"].conform(result.tables["metrics"]) for result in results]
-    metrics = pl.concat([TABLES["metrics"].schema.to_frame(), *frames])
+    frames = [result.tables["metrics"] for result in results]
+    metrics = TABLES["metrics"].conform(pl.concat(frames, how="diagonal") if frames else pl.DataFrame())
     order = [unit.order() for task in tasks for unit in task.units]
     if order != sorted(order):
         metrics = metrics.sort("model", "date", maintain_order=True)

@@ -8,16 +8,15 @@ import polars as pl
 from scorewatch.budget import in_threads
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import intervals, notes
+from scorewatch.metrics.bins import BinCollector, bin_counts, bin_numbers
 from scorewatch.metrics.catalogue import ratios
-from scorewatch.metrics.cells import Cuts, bin_counts, merged_bins, threshold_sums
-from scorewatch.metrics.edges import score_edges
 from scorewatch.metrics.evaluation import Sample, Tables, class_table, frame_of, row_counts
-from scorewatch.metrics.losses import squared_error, two_class_log_loss
+from scorewatch.metrics.means import Cells, mean_sums
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep, negative_precision_sum
 from scorewatch.metrics.tally import Sums, Tally
-from scorewatch.rows import UNLABELLED, Array, Rows, concat, keep, length
+from scorewatch.rows import UNLABELLED, Array, Rows, keep, length
 
 CELLS = ("tn", "fn", "fp", "tp")
 SCALARS = ("ordered_pairs", "precision_sum", "negative_precision_sum", "ks", "log_loss", "brier", "score_sum", "graded")
@@ -27,7 +26,7 @@ def evaluate(sample: Sample, detail: bool) -> Tables:
     """`metrics`, and with `detail` the other tables too. Classes are numbered: 0 is negative."""
     settings = sample.settings
     thresholds = [settings.cutoff, *(sorted(set(settings.thresholds)) if detail else [])]
-    cuts = Cuts(thresholds, score_edges(settings.raw) if detail else None, sample.score_bits)
+    cells, bins = Cells(thresholds, sample.score_bits), BinCollector(settings.raw, sample.score_bits)
     tally = Tally(
         sample.group_count,
         confusion=(len(thresholds), 4),
@@ -39,23 +38,22 @@ def evaluate(sample: Sample, detail: bool) -> Tables:
         **dict.fromkeys(SCALARS, ()),
     )
     left_out = sample.left_out()
-    bins = _unlabelled_bins(sample, cuts) if detail and left_out["n_unlabelled"].any() else []
+    if detail and left_out["n_unlabelled"].any():
+        _count_unlabelled(sample, bins)
     labelled = (_two_class(sample, rows, labelled=True) for rows in sample.spool.drain())
     parts = pieces(labelled, sample.spool.size, sample.groups, sample.spool.scratch, sample.budget)
-    for swept in in_threads(partial(_sweep, sample, cuts), parts, sample.budget.threads):
-        for groups, sums, _ in swept:
+    for swept, counts in in_threads(partial(_sweep, sample, cells, detail), parts, sample.budget.threads):
+        for groups, sums in swept:
             tally.add(groups, sums)
-        if detail:
-            _collect(bins, concat([counts for _, _, counts in swept]))
+        bins.add(counts)
     with np.errstate(divide="ignore", invalid="ignore"):
         tables = {"metrics": _metrics(tally.sums, left_out, sample)}
         if detail:
             tables |= _class_tables(tally.sums, tables["metrics"])
         if thresholds[1:]:
             tables["threshold_metrics"] = _threshold_metrics(tally.sums["confusion"][:, 1:], thresholds[1:], settings)
-    if bins:
-        whole = len(bins) == 1 and len(sample.score_bits) == 1
-        tables["score_counts"] = _score_counts(bins[0] if whole else merged_bins(concat(bins)), settings.raw)
+    if (score_counts := bins.table()) is not None:
+        tables["score_counts"] = score_counts
     return tables
 
 
@@ -66,52 +64,39 @@ def _two_class(sample: Sample, rows: Rows, labelled: bool) -> Rows:
     return keep(rows, label >= 0 if labelled else label == UNLABELLED)
 
 
-def _collect(bins: list[Rows], counts: Rows) -> None:
-    bins.append(counts)
-    if len(bins) > 8 and sum(map(length, bins[1:])) > max(length(bins[0]), 1_000_000):
-        bins[:] = [merged_bins(concat(bins))]
-
-
-def _in_cells(rows: Rows, cuts: Cuts) -> Rows:
-    rows = by_score(rows)
-    return rows | cuts.cells_of(rows)
-
-
-def _sweep(sample: Sample, cuts: Cuts, piece: Piece) -> list[tuple[Array, Sums, Rows]]:
-    rows = _in_cells(piece.rows, cuts)
-    if not sample.settings.raw:
-        rows["log_loss"] = two_class_log_loss(rows["score"], rows["positive"])
-    swept = []
-    for column, ranked in Ranked.each(rows, sample.offsets):
-        elsewhere, offset = piece.around(column, ranked), sample.offsets[column]
-        sweep = Sweep(ranked, elsewhere)
-        sums = sweep.ranking_sums() | {"ks": sweep.ks()}
-        sums |= sweep.placement_moments(sums["ordered_pairs"])
-        del sweep
-        if "log_loss" in rows:
-            sums["log_loss"] = ranked.weighted_total(ranked.column("log_loss"))
-            sums["brier"] = ranked.weighted_total(squared_error(ranked.score, ranked.positive))
-        sums |= threshold_sums(ranked, cuts)
+def _sweep(sample: Sample, cells: Cells, detail: bool, piece: Piece) -> tuple[list[tuple[Array, Sums]], list[Rows]]:
+    rows, offsets = by_score(piece.rows), sample.offsets
+    swept = [
+        (groups + offsets[column], sums)
+        for column, groups, sums in mean_sums(rows, sample.groups, cells, sample.settings.raw)
+    ]
+    if detail:
+        rows["bin"] = bin_numbers(rows, sample.settings.raw, sample.score_bits)
+    counts = []
+    for column, ranked in Ranked.each(rows, offsets):
+        elsewhere = piece.around(column, ranked)
+        sums = Sweep(ranked, elsewhere).all_sums()
         if column == "unit":
             sums["graded"] = np.logical_or.reduceat((ranked.score != 0) & (ranked.score != 1), ranked.starts[:-1])
-        counts = {}
-        if "bin" in rows:
+        if detail:
             sums["negative_precision_sum"] = negative_precision_sum(ranked, elsewhere)
-            counts = bin_counts(ranked, offset, labelled=True)
-        swept.append((ranked.groups + offset, sums, counts))
-    return swept
+            counts.append(bin_counts(ranked, offsets[column], labelled=True))
+        swept.append((ranked.groups + offsets[column], sums))
+    return swept, counts
 
 
-def _unlabelled_bins(sample: Sample, cuts: Cuts) -> list[Rows]:
-    def count(rows: Rows) -> Rows:
-        slicings = Ranked.each(_in_cells(rows, cuts), sample.offsets)
-        return concat([bin_counts(ranked, sample.offsets[column], labelled=False) for column, ranked in slicings])
+def _count_unlabelled(sample: Sample, bins: BinCollector) -> None:
+    def count(rows: Rows) -> list[Rows]:
+        rows = by_score(rows)
+        rows["bin"] = bin_numbers(rows, sample.settings.raw, sample.score_bits)
+        return [
+            bin_counts(ranked, sample.offsets[column], labelled=False)
+            for column, ranked in Ranked.each(rows, sample.offsets)
+        ]
 
     waiting = filter(length, (_two_class(sample, chunk.load(), labelled=False) for chunk in sample.spool.chunks))
-    bins: list[Rows] = []
     for counts in in_threads(count, waiting, sample.budget.threads):
-        _collect(bins, counts)
-    return bins
+        bins.add(counts)
 
 
 def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataFrame:
@@ -184,17 +169,3 @@ def _class_tables(sums: Sums, metrics: pl.DataFrame) -> Tables:
         "class_metrics": class_table(2, counts, ranking),
         "confusion": frame_of(confusion),
     }
-
-
-def _score_counts(bins: Rows, raw: bool) -> pl.DataFrame:
-    edges = score_edges(raw)
-    return pl.DataFrame(
-        {
-            **{name: bins[name] for name in ("group", "bin", "positives", "negatives", "unlabelled")},
-            "score_low": edges.take(bins["bin"]),
-            "score_high": edges[1:].take(bins["bin"]),
-            "score_sum": pl.Series(bins["score_sum"], nan_to_null=True),
-            "lowest": bins["lowest"],
-            "highest": bins["highest"],
-        }
-    ).with_columns(only_score=pl.when(pl.col("lowest") == pl.col("highest")).then("lowest"))

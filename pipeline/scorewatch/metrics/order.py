@@ -75,6 +75,7 @@ class Ranked:
     groups: Array  # the groups that have rows
     starts: Array  # where each begins, and last the number of rows
     order: Array | None
+    any_ties: bool = True
 
     @classmethod
     def of(cls, rows: Rows, column: str) -> "Ranked":
@@ -93,12 +94,14 @@ class Ranked:
     @classmethod
     def each(cls, rows: Rows, columns: Iterable[str]) -> Iterator[tuple[str, "Ranked"]]:
         """For group columns whose groups all lie within the first one's."""
+        any_ties = bool((rows["score"][1:] == rows["score"][:-1]).any())
         for place, column in enumerate(columns):
             ranked = cls.of(rows, column)
             if not place and ranked.order is not None:
                 # With each unit's rows together, the later slicings gather from nearby.
                 rows = {name: ranked.column(name) for name in rows}
                 ranked = cls(rows, ranked.groups, ranked.starts, None)
+            ranked.any_ties = any_ties
             yield column, ranked
 
     def column(self, name: str) -> Array:
@@ -119,7 +122,7 @@ class Ranked:
     @cached_property
     def new_score(self) -> Array:
         """True where a row opens a group or a run of equal scores, and once more after the last row."""
-        return self.changes(self.score)
+        return self.changes(self.score) if self.any_ties else np.ones(len(self.positive) + 1, bool)
 
     @cached_property
     def positives_before(self) -> Array:
@@ -127,44 +130,19 @@ class Ranked:
         counts[1:] = self.positive
         return np.cumsum(counts, out=counts)
 
-    @cached_property
-    def class_weights(self) -> tuple[Array, Array]:
-        assert self.weight is not None
-        of_positives = self.weight * self.positive
-        return self.weight - of_positives, of_positives
-
-    @cached_property
-    def weighted_score(self) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
-            return self.score if self.weight is None else self.score * self.weight
-
     def changes(self, values: Array) -> Array:
         flags = np.empty(len(values) + 1, bool)
         np.not_equal(values[1:], values[:-1], out=flags[1:-1])
         flags[self.starts] = True
         return flags
 
-    def weighted_total(self, values: Array) -> Array:
-        return np.add.reduceat(values if self.weight is None else values * self.weight, self.starts[:-1])
-
-    def counts(self, bounds: Array) -> tuple[Array, Array]:
-        """Negative and positive rows between consecutive bounds."""
-        if len(bounds) * 8 < len(self.positive):
-            positives = np.add.reduceat(self.positive, bounds[:-1], dtype=np.int32)
-        else:
-            positives = np.diff(gather(self.positives_before, bounds))
-        return np.diff(bounds) - positives, positives
-
     def masses(self, bounds: Array) -> tuple[Array, Array]:
-        """The same, by weight."""
+        """The weight of the negatives and of the positives between consecutive bounds."""
         if self.weight is None:
-            return self.counts(bounds)
-        negative, positive = self.class_weights
-        return np.add.reduceat(negative, bounds[:-1]), np.add.reduceat(positive, bounds[:-1])
-
-    def score_sums(self, bounds: Array) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.add.reduceat(self.weighted_score, bounds[:-1])
+            positives = np.diff(gather(self.positives_before, bounds))
+            return np.diff(bounds) - positives, positives
+        of_positives = self.weight * self.positive
+        return np.add.reduceat(self.weight - of_positives, bounds[:-1]), np.add.reduceat(of_positives, bounds[:-1])
 
 
 def _stable_order(ids: Array, highest: int) -> Array:

@@ -46,7 +46,7 @@ def add(totals: Totals, more: Totals) -> None:
         totals[key] = totals[key] + sums if key in totals else sums
 
 
-def mean_sums(a: Rows, b: Rows, shared: Rows, groups: GroupCounts) -> Totals:
+def outcome_sums(a: Rows, b: Rows, shared: Rows, groups: GroupCounts) -> Totals:
     """`a` and `b` are outcomes; `shared` has the group columns and any weight."""
     return {
         (column, name): _sums(a[name], b[name], shared[column], count, shared.get("weight"))[..., None]

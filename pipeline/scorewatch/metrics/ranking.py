@@ -16,6 +16,10 @@ from scorewatch.rows import Array
 TINY = np.finfo(np.float64).tiny
 
 
+def _spread(per_group: Array, sizes: Array) -> Array:
+    return per_group if len(per_group) == 1 else np.repeat(per_group, sizes)
+
+
 @dataclass(frozen=True)
 class Steps:
     """Most steps are one positive and its gap. The rest, and each group's first, are `shared` and listed apart."""
@@ -73,7 +77,7 @@ class Steps:
         return np.add.reduceat(values, self.shared_starts[:-1])
 
     def spread(self, per_group: Array) -> Array:
-        return per_group if len(per_group) == 1 else np.repeat(per_group, np.diff(self.starts))
+        return _spread(per_group, np.diff(self.starts))
 
     def shared_spread(self, per_group: Array) -> Array:
         return np.repeat(per_group, np.diff(self.shared_starts))
@@ -116,7 +120,11 @@ class Sweep:
         precision *= self.positives
         return {"ordered_pairs": self.ordered_pairs(self.tied, self.gap), "precision_sum": self.steps.total(precision)}
 
-    def ks(self) -> Array:
+    def all_sums(self) -> Sums:
+        sums = self.ranking_sums()
+        return sums | {"ks": self._ks()} | self._placement_moments(sums["ordered_pairs"])
+
+    def _ks(self) -> Array:
         negatives, positives = np.where(self.totals > 0, self.totals, 1).T
         # In negatives' units: how far the positives lead after a step's score, and again after its gap.
         lead = self.tp * self.steps.spread(negatives / positives)
@@ -126,7 +134,7 @@ class Sweep:
         widest: Array = np.maximum(ahead, -np.minimum.reduceat(lead, self.steps.starts[:-1])) / negatives
         return widest
 
-    def placement_moments(self, ordered_pairs: Array) -> Sums:
+    def _placement_moments(self, ordered_pairs: Array) -> Sums:
         """What DeLong's variance needs: [mass, mean, scatter]. Weights enter squared, as sampling weights do."""
         steps, weight = self.steps, self.ranked.weight
         if weight is None:
@@ -141,7 +149,7 @@ class Sweep:
             terms = placement - centre
             terms *= terms
             terms *= squares
-            return terms  # type: ignore[no-any-return]
+            return terms
 
         of_negatives = steps.total(scatter(gap, self.tp, steps.spread(mean[:, 0])))
         of_negatives += steps.shared_total(scatter(tied, self.tied_placement, steps.shared_spread(mean[:, 0])))
@@ -166,13 +174,14 @@ class Sweep:
 
 def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array:
     """Average precision's step sum for the negative class, whose best rows have the lowest scores."""
-    bounds = np.flatnonzero(ranked.new_score)
-    starts = np.searchsorted(bounds, ranked.starts)
+    new = ranked.new_score
+    bounds = np.flatnonzero(new).astype(np.int32) if ranked.any_ties else np.arange(len(new), dtype=np.int32)
+    starts = np.searchsorted(bounds, ranked.starts.astype(np.int32))
     sizes = np.diff(starts)
     if ranked.weight is None:
-        negatives_before = bounds - gather(ranked.positives_before, bounds)
+        negatives_before = bounds - (ranked.positives_before[new] if ranked.any_ties else ranked.positives_before)
         negatives = np.diff(negatives_before)
-        found, flagged = (np.repeat(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
+        found, flagged = (_spread(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
     else:
         negatives, positives = ranked.masses(bounds)
         upwards = starts[-1] - starts[::-1]
@@ -180,7 +189,7 @@ def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array
         flagged = found + wrong + TINY
     if elsewhere:
         lower = elsewhere.below + elsewhere.tied
-        found, flagged = found + np.repeat(lower[:, 0], sizes), flagged + np.repeat(lower.sum(axis=1), sizes)
+        found, flagged = found + _spread(lower[:, 0], sizes), flagged + _spread(lower.sum(axis=1), sizes)
     precision = found / flagged
     precision *= negatives
     return np.add.reduceat(precision, starts[:-1])

@@ -14,10 +14,12 @@ class Tally:
         self.sums: Sums = {name: np.zeros((groups, *shape)) for name, shape in shapes.items()}
 
     def add(self, groups: Array, sums: Sums) -> None:
+        consecutive = groups[-1] - groups[0] == len(groups) - 1
+        at = slice(groups[0], groups[-1] + 1) if consecutive else groups
         for name, values in sums.items():
             merge = np.maximum if name == "ks" else _pooled if name.endswith("_moments") else np.add
             with np.errstate(invalid="ignore"):  # sums of raw scores may be infinite
-                self.sums[name][groups] = merge(self.sums[name][groups], values)
+                self.sums[name][at] = merge(self.sums[name][at], values)
 
 
 def _pooled(left: Array, right: Array) -> Array:

@@ -19,7 +19,7 @@ class Shape:
     cdf: Array  # of the values that are not null
     null_share: Array
     size: Array  # effective rows
-    peak: Array  # the largest share in one column
+    peak: Array  # no column holds a larger share
 
     @classmethod
     def of(cls, cumulative: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
@@ -42,7 +42,8 @@ def quantile_columns(cdf: Array, levels: Array) -> Array:
 
 def share_up_to(cdf: Array, columns: Array) -> Array:
     """Column -1 stands for nothing at all."""
-    return np.where(columns >= 0, np.take_along_axis(cdf, np.maximum(columns, 0), axis=-1), 0)
+    lanes = np.arange(0, cdf.size, cdf.shape[-1]).reshape(*cdf.shape[:-1], 1)
+    return np.where(columns >= 0, cdf.take(lanes + columns), 0)
 
 
 def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Array]:

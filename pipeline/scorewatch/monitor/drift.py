@@ -35,11 +35,11 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
     for rows, cube in _cubes(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, nulls = cube[..., :-1], cube[..., -1]
-            size = np.where(rows >= 0, history.size[rows], 0)
-            cumulative = values.cumsum(axis=-1)
-            daily = Shape.of(cumulative, nulls, size, values.max(axis=-1))
-            pooled = [_running(part[baseline]) for part in (cumulative, nulls, size, values)]
-            so_far = Shape.of(pooled[0], pooled[1], pooled[2], pooled[3].max(axis=-1))
+            size, peak = np.where(rows >= 0, history.size[rows], 0), values.max(axis=-1)
+            cumulative = values.cumsum(axis=-1, dtype=cube.dtype)
+            daily = Shape.of(cumulative, nulls, size, peak)
+            pooled = [_running(part[baseline]) for part in (cumulative, nulls, size, peak)]
+            so_far = Shape.of(*pooled)
             # A date inside the baseline is compared with the part of it that came before.
             inside = np.isin(targets, baseline)
             growing, outside = targets[inside & (targets > baseline[:1].sum())], targets[~inside & (len(baseline) > 0)]
@@ -52,17 +52,11 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
                 if len(dates):
                     moves[name].append(_moved(daily.at(_span(dates)), reference, rows[dates], counts))
             if era.complete:
-                own = values[targets] * inside[:, None, None]
-                shares.append(
-                    _shares(
-                        daily.at(_span(targets)),
-                        so_far.at(slice(-1, None)),
-                        pooled[3][-1] - own,
-                        rows[targets],
-                        len(baseline),
-                        counts,
-                    )
-                )
+                on_other_dates = None
+                if counts.categories is not None:
+                    on_other_dates = values[baseline].sum(axis=0) - values[targets] * inside[:, None, None]
+                own, usual = daily.at(_span(targets)), so_far.at(slice(-1, None))
+                shares.append(_shares(own, usual, on_other_dates, rows[targets], len(baseline), counts))
     tables = [frame_of(concat(parts)).with_columns(reference=pl.lit(name)) for name, parts in moves.items() if parts]
     return _keyed([pl.DataFrame(), *tables], history, counts.feature), _keyed(shares, history, counts.feature)
 
@@ -105,9 +99,12 @@ def _cubes(counts: Distribution, history: History, loaded: Array) -> Iterator[tu
     block = block_of.take(counts.row)
     order = np.argsort(block, kind="stable")
     place = lane_of.take(counts.row) + (counts.column if counts.width else 1)
+    weight = counts.weight.astype(np.int32) if counts.weight.sum() < 2**31 else counts.weight
+    weight = weight if np.array_equal(weight, counts.weight) else counts.weight  # whole counts add much faster
     for rows_here, entries in zip(rows, np.split(order, np.bincount(block, minlength=blocks).cumsum())):
-        cube = np.bincount(place.take(entries), counts.weight.take(entries), rows_here.size * width)
-        yield rows_here, cube.astype(float, copy=False).reshape(*rows_here.shape, width)
+        cube = np.zeros(rows_here.size * width, weight.dtype)
+        np.add.at(cube, place.take(entries), weight.take(entries))
+        yield rows_here, cube.reshape(*rows_here.shape, width)
 
 
 def _moved(current: Shape, reference: Shape, rows: Array, counts: Distribution) -> Rows:
@@ -120,10 +117,10 @@ def _moved(current: Shape, reference: Shape, rows: Array, counts: Distribution) 
 
 
 def _shares(
-    daily: Shape, baseline: Shape, on_other_dates: Array, rows: Array, baseline_dates: int, counts: Distribution
+    daily: Shape, baseline: Shape, on_other_dates: Array | None, rows: Array, baseline_dates: int, counts: Distribution
 ) -> pl.DataFrame:
     names = None
-    if counts.categories is None:
+    if counts.categories is None or on_other_dates is None:
         # Low landmarks leave their own bin out and high ones count it, so a constant score shows a move either way.
         shares = distances.share_up_to(daily.cdf, distances.quantile_columns(baseline.cdf, LEVELS) - (LEVELS < 0.5))
         shares[daily.null_share == 1] = np.nan

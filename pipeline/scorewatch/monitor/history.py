@@ -63,18 +63,25 @@ class History:
     def rows_of(self, frame: pl.DataFrame) -> Array:
         """For each row of another of the model's tables, its row in `metrics`. Keys mostly come in runs."""
         keys = ["date", *GROUP]
-        opens = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
-        starts = frame.select(opens.arg_true()).to_series().to_numpy()
-        found = frame.select(keys)[starts].join(
-            self.metrics.select(keys).with_row_index("row"),
-            on=keys,
-            how="left",
-            nulls_equal=True,
-            maintain_order="left",
+        opens = np.zeros(frame.height, bool)
+        opens[:1] = True
+        for column in frame[keys].get_columns():
+            codes = (column.cast(pl.Categorical) if column.dtype == pl.String else column).to_physical()
+            plain = (codes.fill_null(2**31 - 1) if codes.has_nulls() else codes).to_numpy()
+            opens[1:] |= plain[1:] != plain[:-1]
+        starts = np.flatnonzero(opens)
+        found = (
+            frame[keys][starts]
+            .cast(dict.fromkeys(GROUP, pl.String))
+            .join(
+                self.metrics.select(keys).with_row_index("row"),
+                on=keys,
+                how="left",
+                nulls_equal=True,
+                maintain_order="left",
+            )
         )
-        return np.repeat(
-            found["row"].to_numpy(), np.diff(starts.astype(np.int64), append=frame.height).astype(np.int64)
-        )
+        return np.repeat(found["row"].to_numpy().astype(np.intp), np.diff(starts, append=frame.height))
 
     def keys_of(self, rows: Array) -> pl.DataFrame:
         return self.metrics["date", *GROUP][rows].with_columns(model=pl.lit(self.model))

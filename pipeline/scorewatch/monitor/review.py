@@ -66,7 +66,7 @@ def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str,
     needed = [history.dates[day] for day in drift.context(history, era, days)]
     calibrating = [history.dates[day] for day in estimates.context(history, days)]
     wanted = None if set(calibrating) <= set(needed) else pl.col("date").is_in(needed) | (pl.col("slice") == "all")
-    columns = ["date", *GROUP, "bin", "positives", "negatives", "unlabelled"]
+    columns = pl.col("date", "bin", "positives", "negatives", "unlabelled"), pl.col(GROUP).cast(pl.Categorical)
     scores = shelf.read("score_counts", columns, needed + calibrating, wanted)
     frames, found = defaultdict(list), []
     if scores.height:

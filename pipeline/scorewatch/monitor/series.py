@@ -161,10 +161,10 @@ def _drift(watched: Watched, feature: str, shares: pl.DataFrame, budget: float) 
     rows = watched.history.rows_of(shares)
     grid = watched.grid(rows, shares.select("size", *SHARES).to_numpy())
     size, points = grid[..., :1], grid[..., 1:]
-    # Landmarks are turned to count the rows above them, so that a rise reads as a rise.
+    # Each landmark counts the rows beyond it, on its own side.
     numeric = shares["categories"].null_count() == shares.height
     if numeric:
-        points[..., :-1] = 1 - points[..., :-1]
+        points[..., :-1] = np.where(LEVELS < 0.5, points[..., :-1], 1 - points[..., :-1])
 
     def subject(at: Place) -> str:
         noun = "scores" if feature == "score" else f"{feature} values"
@@ -173,7 +173,7 @@ def _drift(watched: Watched, feature: str, shares: pl.DataFrame, budget: float) 
         if numeric:
             level = round(LEVELS[at[2]] * 100)
             landmark = "median" if level == 50 else f"{level}{'nd' if level == 2 else 'th'} percentile"
-            return f"The share of {noun} {'at or ' * (level < 50)}above the baseline's {landmark}"
+            return f"The share of {noun} {'below' if level < 50 else 'above'} the baseline's {landmark}"
         if at[2] == len(SHARES) - 2:
             return f"The share of {noun} that the baseline never had"
         own = shares["categories"].filter(watched.history.group[rows] == watched.groups[at[1]]).drop_nulls()

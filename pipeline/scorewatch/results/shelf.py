@@ -2,20 +2,21 @@
 
 import bisect
 import datetime as dt
-import io
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from scorewatch.errors import StoreError
 from scorewatch.results.tables import TABLES
 from scorewatch.storage.folder import Folder
 
 SMALL_FILE_BYTES = 1_000_000
-SMALL_FILES_TOLERATED = 4
+SMALL_FILES_TOLERATED = 7
 
 
 class IdSpan(msgspec.Struct, frozen=True, array_like=True):
@@ -67,7 +68,7 @@ class Shelf:
         return [file for file in self.files if file.table == table]
 
     def load(
-        self, file: StoredFile, columns: Sequence[str] | None = None, where: pl.Expr | None = None
+        self, file: StoredFile, columns: Sequence[str | pl.Expr] | None = None, where: pl.Expr | None = None
     ) -> pl.DataFrame:
         try:
             scan = pl.scan_parquet(self.folder.fetch(file.path), glob=False, hive_partitioning=False)
@@ -83,7 +84,7 @@ class Shelf:
     def read(
         self,
         table: str,
-        columns: Sequence[str] | None = None,
+        columns: Sequence[str | pl.Expr] | None = None,
         dates: Collection[dt.date] | None = None,
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
@@ -112,14 +113,25 @@ class Shelf:
 
     def write(self, table: str, frame: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
         frame = TABLES[table].conform(frame)
-        content = io.BytesIO()
-        frame.write_parquet(content, compression="snappy")
+        content = pa.BufferOutputStream()
+        pq.write_table(
+            frame.to_arrow(compat_level=pl.CompatLevel.oldest()),
+            content,
+            compression="snappy",
+            use_dictionary=[
+                name for name, dtype in TABLES[table].schema.items() if dtype == pl.String and name != "text"
+            ],
+            write_statistics=["model", "date"],
+            row_group_size=250_000,
+            store_schema=False,  # so that text reads back as plain text, however it is held here
+        )
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
-        self.folder.write(path, content.getvalue())
-        first, last = (None, None) if model is None else frame.select(a=pl.min("date"), b=pl.max("date")).row(0)
+        written = memoryview(content.getvalue())
+        self.folder.write(path, written)
+        first, last = (None, None) if model is None else (frame["date"].min(), frame["date"].max())
         span = IdSpan.of(frame) if "number" in frame.columns else None
-        self.files.append(StoredFile(table, path, content.tell(), frame.height, model, first, last, span, origin))
+        self.files.append(StoredFile(table, path, len(written), frame.height, model, first, last, span, origin))  # type: ignore[arg-type]
 
     def replace(self, table: str, frame: pl.DataFrame, model: str | None = None) -> None:
         self.files = [file for file in self.files if (file.table, file.model) != (table, model)]

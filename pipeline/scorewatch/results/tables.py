@@ -25,12 +25,14 @@ class Table:
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Exactly this table's columns. Those that the frame lacks are null."""
+        """Exactly this table's columns. Those that the frame lacks are null, and text may stay an Enum."""
         given = {column.name: column for column in frame.get_columns()}
         columns = []
         for name, dtype in self.schema.items():
             column = given[name] if name in given else pl.Series(name, dtype=dtype).clear(frame.height)
-            columns.append(column if column.dtype == dtype else column.cast(dtype))
+            columns.append(
+                column if column.dtype == dtype or (dtype == TEXT and column.dtype == pl.Enum) else column.cast(dtype)
+            )
         return pl.DataFrame(columns)
 
 

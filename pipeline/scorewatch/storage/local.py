@@ -10,6 +10,7 @@ import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 LOCK_PATIENCE_SECONDS = 60
 WHOLE_FILE_BYTES = 500_000  # one read of a small file beats one for its footer and each column
 KEPT_GENERATIONS = 3
+_flusher = ThreadPoolExecutor(1)
 GENERATION_NAME = re.compile(r"\d{8}-[0-9a-f]{12}")
 
 
@@ -86,10 +88,12 @@ class LocalFolder:
     def public_files(self, table: str, paths: list[str]) -> list[str]:
         return [self.address(f"current/{table}", None) + "/*.parquet"]
 
-    def write(self, path: str, content: bytes) -> None:
+    def write(self, path: str, content: bytes | memoryview) -> None:
         target = self._root / path
         target.parent.mkdir(parents=True, exist_ok=True)
-        _write_durably(target, content)
+        target.write_bytes(content)
+        # `publish` waits until it is on the disk. Starting now lets the disk work while we do.
+        _flusher.submit(_sync, [target])
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -120,17 +124,20 @@ class LocalFolder:
         """`current` is a symlink to a folder of hard links, so that every table changes in one rename."""
         generations, current = self._root / "generations", self._root / "current"
         home = generations / f"{generation:08}-{uuid.uuid4().hex[:12]}"
-        for table in {name.partition("/")[0] for name in visible}:
+        data, tables = self._root / "data", {name.partition("/")[0] for name in visible}
+        for table in tables:
             (home / table).mkdir(parents=True)
         for name, path in visible.items():
             os.link(self._full(path), f"{home}/{name}")
-        _write_durably(home / MANIFEST, manifest)
+        (home / MANIFEST).write_bytes(manifest)
         (home / "next").symlink_to(home.relative_to(self._root))
+        fresh = list(data.glob(f"*/{generation - 1:08}-*"))
         _sync(
             [
-                *(self._root / "data").iterdir(),
-                self._root / "data",
-                *(p for p in home.iterdir() if p.is_dir()),
+                *fresh,
+                *{path.parent for path in fresh},
+                data,
+                *(home / name for name in (*tables, MANIFEST)),
                 home,
                 generations,
             ]
@@ -157,16 +164,9 @@ def _encloses(target: Path, link: str) -> bool:
     return Path(link).parent.resolve().is_relative_to(target)
 
 
-def _write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
+def _sync(paths: Iterable[Path]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

@@ -122,7 +122,7 @@ class S3Folder:
     def public_files(self, table: str, paths: list[str]) -> list[str]:
         return list(map(self.name, paths))
 
-    def write(self, path: str, content: bytes) -> None:
+    def write(self, path: str, content: bytes | memoryview) -> None:
         with _os_errors():
             _bucket(self._bucket).put(self._key(path), content)
 

@@ -1,0 +1,80 @@
+"""Each group's counts in the stored score bins."""
+
+import numpy as np
+import polars as pl
+
+from scorewatch.metrics.edges import cells_of, score_edges
+from scorewatch.metrics.order import Ranked, gather
+from scorewatch.rows import Array, Rows, concat, length
+
+
+def bin_numbers(rows: Rows, raw: bool, score_bits: frozenset[int]) -> Array:
+    return cells_of(rows, score_edges(raw)[1:], score_bits)
+
+
+def bin_counts(ranked: Ranked, first_group: int, labelled: bool) -> Rows:
+    """The occupied bins of each group, from rows that have their `bin`."""
+    number = ranked.column("bin")
+    bounds = np.flatnonzero(ranked.changes(number))
+    firsts = bounds[:-1]
+    negatives, positives = (mass.astype(float, copy=False) for mass in ranked.masses(bounds))
+    highest, nothing = gather(ranked.score, firsts), np.zeros(len(firsts))
+    with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
+        weighted = ranked.score if ranked.weight is None else ranked.score * ranked.weight
+        score_sum = np.add.reduceat(weighted, firsts) if labelled else nothing
+    return {
+        "group": np.repeat(
+            (ranked.groups + first_group).astype(np.uint32), np.diff(np.searchsorted(bounds, ranked.starts))
+        ),
+        "bin": gather(number, firsts),
+        "negatives": negatives if labelled else nothing,
+        "positives": positives,
+        "unlabelled": nothing if labelled else negatives,
+        "score_sum": score_sum,
+        "highest": highest,
+        "lowest": gather(ranked.score, bounds[1:] - 1),
+    }
+
+
+class BinCollector:
+    """Adds up the bins of many pieces, in memory that follows the bins and not the pieces."""
+
+    def __init__(self, raw: bool, score_bits: frozenset[int]) -> None:
+        self._raw, self._parts = raw, list[Rows]()
+        self._repeats = len(score_bits) > 1  # scores of two widths can take turns around an edge
+
+    def add(self, slicings: list[Rows]) -> None:
+        self._repeats |= bool(self._parts)
+        self._parts += slicings
+        if self._repeats and sum(map(length, self._parts[1:])) > max(length(self._parts[0]), 1_000_000):
+            self._parts = [_merged(concat(self._parts))]
+
+    def table(self) -> pl.DataFrame | None:
+        if not self._parts:
+            return None
+        parts = [_merged(concat(self._parts))] if self._repeats else self._parts
+        return pl.concat(map(self._frame, parts))
+
+    def _frame(self, bins: Rows) -> pl.DataFrame:
+        edges = score_edges(self._raw)
+        number = bins["bin"].astype(np.intp)
+        kept = {name: bins[name] for name in ("group", "bin", "positives", "negatives", "unlabelled")}
+        only_score = pl.Series(bins["lowest"]).set(pl.Series(bins["lowest"] != bins["highest"]), None)
+        return pl.DataFrame(
+            {
+                **kept,
+                "score_low": gather(edges, number),
+                "score_high": gather(edges[1:], number),
+                "score_sum": pl.Series(bins["score_sum"], nan_to_null=self._raw),
+                "only_score": only_score,
+            }
+        )
+
+
+def _merged(parts: Rows) -> Rows:
+    """Add up the bins that several pieces each hold a part of."""
+    key = parts["group"].astype(np.int64) * 2**16 - parts["bin"]
+    order = np.argsort(key, kind="stable")
+    firsts = np.flatnonzero(np.diff(key.take(order), prepend=-(2**17)))
+    rules = {"group": np.maximum, "bin": np.maximum, "lowest": np.minimum, "highest": np.maximum}
+    return {name: rules.get(name, np.add).reduceat(column.take(order), firsts) for name, column in parts.items()}

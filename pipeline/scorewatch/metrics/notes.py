@@ -1,0 +1,63 @@
+"""Why a figure is null."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from scorewatch.metrics.catalogue import COUNTS
+from scorewatch.rows import Array
+
+Reasons = dict[str, Array]  # a text, and the rows that it applies to
+RAW = "raw scores have no log loss, Brier score or ECE"
+DECISIONS = "every score is 0 or 1, so ROC AUC describes decisions, not scores"
+OFF_SUM = "some probabilities do not sum to 1, and are used as they are"
+
+
+def notes(reasons: Reasons) -> pl.Series:
+    """Each row's texts joined, or null. Only the few distinct combinations are spelt out."""
+    code = np.sum(
+        [applies.astype(np.uint16) << bit for bit, applies in enumerate(reasons.values())], axis=0, dtype=np.uint16
+    )
+    occurs = np.bincount(code, minlength=1) > 0
+    texts = [
+        "; ".join(text for bit, text in enumerate(reasons) if found >> bit & 1) or None
+        for found in np.flatnonzero(occurs)
+    ]
+    return pl.Series("note", texts, dtype=pl.String).gather((occurs.cumsum() - 1).take(code))
+
+
+def joined(*texts: pl.Expr | pl.Series) -> pl.Expr:
+    """For notes that differ from row to row."""
+    whole = pl.concat_str(texts, separator="; ", ignore_nulls=True)
+    return pl.when(whole != "").then(whole).alias("note")
+
+
+def nothing_to_judge(rows: Mapping[str, Array]) -> Reasons:
+    empty, waiting = rows["n"] == 0, rows["n_unlabelled"] > 0
+    return {
+        "no rows": rows["n_rows"] == 0,
+        "no labelled rows": empty & waiting,
+        "no valid rows": empty & ~waiting & (rows["n_rows"] > 0),
+        "every weight is zero": ~empty & (rows["weight"] == 0),
+    }
+
+
+def empty_cells(counts: Mapping[str, Array]) -> Reasons:
+    tp, fp, fn, tn = (counts[name] for name in COUNTS)
+    judged = tp + fp + fn + tn > 0
+    return {
+        "no positives": judged & (tp + fn == 0),
+        "no negatives": judged & (fp + tn == 0),
+        "nothing is predicted positive": judged & (tp + fp == 0),
+        "nothing is predicted negative": judged & (fn + tn == 0),
+    }
+
+
+def of_class(counts: Mapping[str, Array]) -> Reasons:
+    tp, fp, fn, tn = (counts[name] for name in COUNTS)
+    return {
+        "the class is absent": tp + fn == 0,
+        "no other class is present": (tp + fn > 0) & (fp + tn == 0),
+        "the class is never predicted": tp + fp == 0,
+    }

@@ -1,0 +1,138 @@
+"""What the page is told of one model: aggregates only, cut to an allowance."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from scorewatch.config.settings import Settings
+from scorewatch.errors import ScorewatchError
+from scorewatch.job.plan import Selection
+from scorewatch.monitor.explain import EXPLAINABLE, explain
+from scorewatch.monitor.history import GROUP, History
+from scorewatch.monitor.review import INCIDENT, is_open
+from scorewatch.report import counts
+from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import ESTIMATED
+
+WITH_INTERVALS = [
+    f"{name}{end}" for name in ("roc_auc", "precision", "recall", "accuracy") for end in ("", "_low", "_high")
+]
+FIGURES = [*WITH_INTERVALS, "f1", "average_precision", "log_loss", "brier", "ece", "positive_rate", "label_coverage"]
+TREND_DATES, LISTED_INCIDENTS, EXPLAINED_INCIDENTS, EXPLAINED_PARTS = 60, 50, 6, 6
+COVERAGE_DATES = 28
+
+
+@dataclass(frozen=True)
+class Allowance:
+    rows: int  # of `metrics`
+    counts: int  # of score bins or confusion cells
+
+
+def columns(frame: pl.DataFrame) -> dict[str, list[Any]]:
+    return frame.with_columns(pl.col(pl.Float64).round(4)).to_dict(as_series=False)
+
+
+class ModelContent:
+    def __init__(
+        self, shelf: Shelf, model: str, settings: Settings, selection: Selection, allowance: Allowance
+    ) -> None:
+        self.shelf, self.model, self.settings, self.allowance = shelf, model, settings, allowance
+        self.history = history = History(shelf, model, settings)
+        self.left_out: list[str] = []
+        chosen = [
+            day
+            for day, date in enumerate(history.dates)
+            if (selection.first or date) <= date <= (selection.last or date)
+        ]
+        # Counts on two scales do not add up, so only the latest scale is shown.
+        shown = [day for day in chosen if history.raw[day] == history.raw[chosen[-1]]][-max(allowance.rows, 30) :]
+        self.dates = [history.dates[day] for day in shown]
+        self.mature = [bool(history.mature[day]) for day in shown]
+        if len(shown) < len(chosen):
+            self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
+        self.alerts = shelf.read("alerts").filter(selection.condition()).with_columns(open=is_open(history))
+        self.incidents = self.alerts.unique([*INCIDENT, "since"], keep="last", maintain_order=True).sort(
+            "open", "date", descending=True, maintain_order=True
+        )
+        metrics = shelf.read("metrics", dates=self.dates)
+        self.groups = self._groups(metrics)
+        self.metrics = self._numbered(metrics)
+
+    def _groups(self, metrics: pl.DataFrame) -> pl.DataFrame:
+        """The whole partition first, then groups with alerts, then the largest."""
+        sizes = metrics.group_by(GROUP).agg(pl.sum("n_rows"))
+        alerted = self.alerts.select(*GROUP, alerted=True).unique()
+        ranked = sizes.join(alerted, on=GROUP, how="left", nulls_equal=True).sort(
+            pl.col("slice") != "all", pl.col("alerted").is_null(), -pl.col("n_rows"), *GROUP
+        )
+        room = max(self.allowance.rows // max(len(self.dates), 1), 1)
+        if ranked.height > room:
+            self.left_out.append(f"the {ranked.height - room:,} smallest slices")
+        return ranked.head(room).select(GROUP).with_row_index("group")
+
+    def _numbered(self, frame: pl.DataFrame) -> pl.DataFrame:
+        days = pl.DataFrame({"date": self.dates}, schema={"date": pl.Date}).with_row_index("day")
+        return frame.join(self.groups, on=GROUP, nulls_equal=True).join(days, on="date").sort("group", "day")
+
+    def summary(self) -> dict[str, Any]:
+        whole = self.metrics.filter(group=0)
+        judged = whole.filter(pl.Series(self.mature, dtype=pl.Boolean))
+        latest = (judged if judged.height else whole).tail(1).select("date", "n", "note", *FIGURES)
+        return {
+            "name": self.model,
+            "last_date": self.dates[-1] if self.dates else None,
+            "coverage": whole.tail(COVERAGE_DATES).select(pl.sum("n") / (pl.sum("n") + pl.sum("n_unlabelled"))).item(),
+            "latest": {name: values[0] if values else None for name, values in columns(latest).items()},
+            "trend": columns(judged.tail(TREND_DATES).select("roc_auc"))["roc_auc"],
+            "open": self.incidents.filter("open").select("kind", "message").head(LISTED_INCIDENTS).to_dicts(),
+        }
+
+    def detail(self) -> dict[str, Any]:
+        if not self.dates:
+            return {"dates": [], "groups": [], "incidents": self._incidents(), "left_out": []}
+        bounds = [f"{name}{end}" for name in ESTIMATED for end in ("", "_low", "_high")]
+        waiting = [date for date, mature in zip(self.dates, self.mature) if not mature]
+        estimates = self._numbered(self.shelf.read("estimates", dates=waiting)).select("group", "day", *bounds)
+        drift = self._numbered(
+            self.shelf.read("drift", ["date", *GROUP, "feature", "psi"], self.dates, pl.col("reference") == "baseline")
+        )
+        if drift.height > 3 * self.allowance.rows:
+            drift = drift.filter(group=0)
+            self.left_out.append("drift within slices")
+        two_classes = self.metrics["threshold"].null_count() < self.metrics.height
+        build = counts.of_scores if two_classes else counts.of_classes
+        pooled, left_out = build(self.shelf, self.metrics, self.groups, self.allowance.counts)
+        return {
+            "dates": self.dates,
+            "mature": self.mature,
+            "groups": self.groups.select(GROUP).rows(),
+            "rows": columns(self.metrics.select("group", "day", "n", "n_rows", "note", *FIGURES)),
+            "estimates": columns(estimates),
+            "drift": {
+                str(name): columns(part["group", "day", "psi"])
+                for (name,), part in sorted(drift.partition_by("feature", as_dict=True).items())
+            },
+            "alerts": columns(self._numbered(self.alerts).select("group", "day", "kind", "metric", "message")),
+            "incidents": self._incidents(),
+            "cost": msgspec.to_builtins(self.settings.cost),
+            "raw": self.metrics["score_type"][0] == "raw",
+            "scores" if two_classes else "classes": pooled,
+            "left_out": self.left_out + left_out,
+        }
+
+    def _incidents(self) -> list[dict[str, Any]]:
+        listed = self.incidents.head(LISTED_INCIDENTS).to_dicts()
+        explainable = [one for one in listed if one["kind"] == "performance" and one["metric"] in EXPLAINABLE]
+        for incident in explainable[:EXPLAINED_INCIDENTS]:
+            with contextlib.suppress(ScorewatchError):
+                by = [] if incident["slice"] == "all" else [incident["slice"]]
+                ripe = (date for date, mature in zip(self.dates, self.mature) if mature)
+                date = max((date for date in ripe if incident["since"] <= date <= incident["date"]), default=incident["date"])
+                parts = explain(self.shelf, self.model, self.settings, date, incident["metric"], by)
+                incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
+                incident["rest"] = float(np.sum(parts["contribution"].to_numpy()[EXPLAINED_PARTS:]))
+        return listed
