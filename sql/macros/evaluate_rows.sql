@@ -10,7 +10,7 @@ with valid as (
         end as actual,
         predicted::double > if(typeof(predicted) = 'FLOAT', cut::float::double, cut::double) as flagged
     from query_table(predictions)
-    where not isnan(is_positive::double) and not isnan(predicted::double) and not isnan(weighing::double)
+    where is_number(is_positive) and is_number(predicted) and is_number(weighing)
 ),
 
 counts as (

@@ -131,7 +131,9 @@ class ModelContent:
             with contextlib.suppress(ScorewatchError):
                 by = [] if incident["slice"] == "all" else [incident["slice"]]
                 ripe = (date for date, mature in zip(self.dates, self.mature) if mature)
-                date = max((date for date in ripe if incident["since"] <= date <= incident["date"]), default=incident["date"])
+                date = max(
+                    (date for date in ripe if incident["since"] <= date <= incident["date"]), default=incident["date"]
+                )
                 parts = explain(self.shelf, self.model, self.settings, date, incident["metric"], by)
                 incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
                 incident["rest"] = float(np.sum(parts["contribution"].to_numpy()[EXPLAINED_PARTS:]))

@@ -1,6 +1,7 @@
 """Run a user's SQL so that it can read anything and write no file."""
 
 import re
+from collections.abc import Iterator
 
 import duckdb
 import polars as pl
@@ -29,7 +30,7 @@ def answer(connection: duckdb.DuckDBPyConnection, script: str) -> pl.DataFrame |
             _refuse_writes(connection, statement)
         result = None
         for statement in statements:
-            result = connection.sql(statement.query.strip())
+            result = _relation(connection, _bare(statement.query))
         if result is None:
             return None
         if any(FOREIGN_TO_POLARS.search(str(kind)) for kind in result.types):
@@ -46,12 +47,33 @@ def answer(connection: duckdb.DuckDBPyConnection, script: str) -> pl.DataFrame |
         raise UsageError(f"{error}\n`scorewatch sql --list` shows the tables and macros.") from error
 
 
+def _relation(connection: duckdb.DuckDBPyConnection, statement: str) -> duckdb.DuckDBPyRelation | None:
+    try:
+        return connection.sql(statement)
+    except (duckdb.BinderException, duckdb.CatalogException):
+        connection.execute(statement)  # fails alike, and points at the place in the query
+        raise
+
+
+def _tails(text: str, first: bytes = b"") -> Iterator[str]:
+    """The text from each token that starts with `first` on."""
+    encoded = text.encode()
+    return (encoded[start:].decode() for start, _ in duckdb.tokenize(text) if encoded.startswith(first, start))
+
+
+def _bare(statement: str) -> str:
+    """Without its semicolon, after which DuckDB takes a comment for an error."""
+    end = next(_tails(statement, b";"), "")
+    return statement.removesuffix(end).strip()
+
+
 def _refuse_writes(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> None:
     text = statement.query
     if statement.type == _KINDS.EXPLAIN:
         # EXPLAIN ANALYZE runs what it explains, so that is what must be harmless.
-        words = [text[start:] for start, _ in duckdb.tokenize(text)]
-        inner = next((rest for rest in words if not re.match(r"(explain|analy[sz]e)\b", rest, re.IGNORECASE)), "")
+        inner = next(
+            (rest for rest in _tails(text) if not re.match(r"(explain|analy[sz]e)\b", rest, re.IGNORECASE)), ""
+        )
         for explained in connection.extract_statements(inner):
             _refuse_writes(connection, explained)
     elif not (statement.type in HARMLESS or re.match(r"\s*set\s+variable\b", text, re.IGNORECASE)):

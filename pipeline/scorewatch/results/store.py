@@ -52,14 +52,19 @@ class Store:
         folder = open_folder(location)
         with _as_store_error("write", folder):
             _claim(folder)
-            with folder.exclusive():
+            with folder.exclusive() as alone:
                 store = cls(folder)
+                store._sweep(alone)
                 try:
                     yield store
-                except OSError:
-                    # On a full disk, give back what this run took.
-                    with contextlib.suppress(OSError):
-                        cls(folder)._sweep(abandoned=store.shelf.files)
+                except (OSError, StoreError) as error:
+                    latest = cls(folder)
+                    if alone:
+                        latest._sweep(alone)  # on a full disk, give back what this run took
+                    elif latest.shelf.generation > store.shelf.generation:
+                        raise StoreError(
+                            f"Another job committed to {folder.name()} first, so this one's work is dropped. Run again."
+                        ) from error
                     raise
 
     def swap(self, model: str, files: list[StoredFile]) -> None:
@@ -79,12 +84,15 @@ class Store:
         self._manifest, shelf.generation = manifest, generation
         self._sweep()
 
-    def _sweep(self, abandoned: list[StoredFile] | None = None) -> None:
-        """A file made for an earlier commit that is not in this one can never be committed, whoever wrote it."""
+    def _sweep(self, alone: bool = False) -> None:
+        """A file made for an earlier commit that is not in this one can never be committed, whoever wrote it.
+
+        One made for the next commit may be another job's, unless we are `alone`.
+        """
         wanted = {file.path for file in self._manifest.files} | set(self._manifest.retired)
         names = (OUR_FILE.fullmatch(entry.path) for entry in self.folder.entries("data"))
-        orphans = {name[0] for name in names if name and int(name[1]) < self._manifest.generation}
-        self.folder.delete((orphans | {file.path for file in abandoned or ()}) - wanted)
+        made_before = self._manifest.generation + alone
+        self.folder.delete({name[0] for name in names if name and int(name[1]) < made_before} - wanted)
 
 
 def _decoded(content: bytes, folder: Folder) -> Manifest:

@@ -40,8 +40,8 @@ class Folder(Protocol):
 
     def delete(self, paths: Iterable[str]) -> None: ...
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Keep other writers out, where the medium can. Where it cannot, `publish` catches them."""
+    def exclusive(self) -> AbstractContextManager[bool]:
+        """Keep other writers out, and say whether the medium can. Where it cannot, `publish` catches them."""
 
     def manifest(self) -> tuple[bytes, str] | None:
         """The last commit and the token that `publish` needs to replace it."""

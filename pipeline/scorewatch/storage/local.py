@@ -100,7 +100,7 @@ class LocalFolder:
             (self._root / path).unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[bool]:
         # The kernel drops the lock with its process, so a killed job leaves none behind.
         with (self._root / MARKER).open("ab") as marker:
             for attempt in range(LOCK_PATIENCE_SECONDS * 10):
@@ -112,11 +112,17 @@ class LocalFolder:
                 time.sleep(0.1)
             else:
                 raise StoreError(f"Another job is still writing to {self._shown}. Run again when it has ended.")
-            yield
+            yield True
 
     def manifest(self) -> tuple[bytes, str] | None:
         current = self._root / "current"
         if not os.path.lexists(current):
+            if any(
+                not (home / "next").is_symlink()
+                for home in self._root.glob("generations/*")
+                if (home / MANIFEST).exists()
+            ):
+                raise OSError("`current` is missing. Link it to the newest folder in `generations` again")
             return None
         return (current / MANIFEST).read_bytes(), ""
 
@@ -129,8 +135,8 @@ class LocalFolder:
             (home / table).mkdir(parents=True)
         for name, path in visible.items():
             os.link(self._full(path), f"{home}/{name}")
+        (home / "next").symlink_to(home.relative_to(self._root))  # while this is here, the folder is uncommitted
         (home / MANIFEST).write_bytes(manifest)
-        (home / "next").symlink_to(home.relative_to(self._root))
         fresh = list(data.glob(f"*/{generation - 1:08}-*"))
         _sync(
             [

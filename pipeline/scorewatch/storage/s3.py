@@ -15,7 +15,7 @@ import pyarrow as pa
 from obstore.auth.boto3 import Boto3CredentialProvider
 from obstore.store import S3Store
 
-from scorewatch.errors import StoreError, UsageError
+from scorewatch.errors import UsageError
 from scorewatch.storage.folder import MANIFEST, Entry
 
 WHOLE_FILE_BYTES = 16_000_000  # smaller files take one request, larger ones are read by ranges
@@ -124,7 +124,7 @@ class S3Folder:
 
     def write(self, path: str, content: bytes | memoryview) -> None:
         with _os_errors():
-            _bucket(self._bucket).put(self._key(path), content)
+            _bucket(self._bucket).put(self._key(path), bytes(content))
 
     def delete(self, paths: Iterable[str]) -> None:
         keys = list(map(self._key, paths))
@@ -132,8 +132,8 @@ class S3Folder:
             for start in range(0, len(keys), DELETED_AT_ONCE):
                 _bucket(self._bucket).delete(keys[start : start + DELETED_AT_ONCE])
 
-    def exclusive(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
+    def exclusive(self) -> contextlib.AbstractContextManager[bool]:
+        return contextlib.nullcontext(False)
 
     def manifest(self) -> tuple[bytes, str] | None:
         try:
@@ -153,9 +153,7 @@ class S3Folder:
                 # A put that succeeded but lost its reply is retried, and then meets its own work.
                 if (now := self.manifest()) and now[0] == manifest:
                     return now[1]
-                raise StoreError(
-                    f"Another job committed to {self.name()} first, so this one's work is dropped. Run again."
-                ) from None
+                raise
 
 
 def _entry(path: str, item: Any) -> Entry:

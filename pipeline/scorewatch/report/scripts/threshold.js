@@ -50,15 +50,15 @@ function showThreshold(model, view) {
   const baseRate = FORMULAS.positive_rate(stops[0]), bars = histogram(model, totals);
 
   function draw(stop) {
+    const upright = Number.isFinite(stop.threshold) ? uprightAt(stop.threshold) : {};
     return Promise.all([
       chart("roc", [lineOf("Model", column("fpr"), column("recall"), BLUE), lineOf("Chance", [0, 1], [0, 1], GREY, "dot"), markerAt(stop.fpr, stop.recall)],
         axis("False positive rate", SHARE), axis("Recall", SHARE)),
       chart("pr", [lineOf("Model", column("recall"), column("precision"), BLUE), lineOf("Base rate", [0, 1], [baseRate, baseRate], GREY, "dot"), markerAt(stop.recall, stop.precision)],
         axis("Recall", SHARE), axis("Precision", SHARE)),
       chart("by-threshold", [lineOf("Precision", column("threshold"), column("precision"), BLUE), lineOf("Recall", column("threshold"), column("recall"), ORANGE, "dash")],
-        axis("Threshold"), axis("", SHARE), Number.isFinite(stop.threshold) ? uprightAt(stop.threshold) : {}),
-      chart("histogram", bars, axis("Score"), axis("Share of the class", { tickformat: ".0%" }),
-        { barmode: "overlay", bargap: 0, ...(Number.isFinite(stop.threshold) ? uprightAt(stop.threshold) : {}) }),
+        axis("Threshold"), axis("", SHARE), upright),
+      chart("histogram", bars, axis("Score"), axis("Share of the class", { tickformat: ".0%" }), upright),
     ]);
   }
 
@@ -97,11 +97,12 @@ function histogram(model, totals) {
   const filled = at.filter((_, cell) => totals.positives[cell] + totals.negatives[cell] > 0);
   const [low, high] = model.raw ? [Math.min(...filled), Math.max(...filled)] : [0, 1];
   const width = (high - low) / BARS || 1;
-  return [["negatives", BLUE, ""], ["positives", ORANGE, "/"]].map(([name, color, shape], place) => {
+  return [["negatives", BLUE, "solid"], ["positives", ORANGE, "dash"]].map(([name, color, dash], place) => {
     const y = new Array(BARS).fill(0), total = sum(totals[name]);
     at.forEach((score, cell) => (y[Math.min(Math.max(Math.ceil((score - low) / width - 1e-9) - 1, 0), BARS - 1)] += totals[name][cell] / total));
-    const x = y.map((_, bar) => low + (bar + 0.5) * width);
-    return { type: "bar", name: `Actual ${plain(model.scores.names[place])}`, x, y, opacity: 0.65, marker: { color, pattern: { shape, fillmode: "overlay", size: 5, solidity: 0.15 } } };
+    const x = [...y, 0].map((_, bar) => low + bar * width);
+    const steps = { fill: "tozeroy", fillcolor: `${color}40`, line: { color, dash, shape: "hv", width: 1.5 } };
+    return { name: `Actual ${plain(model.scores.names[place])}`, x, y: [...y, y.at(-1)], mode: "lines", ...steps };
   });
 }
 

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+
+from scorewatch import InputError, evaluate
+from support import same_frames
+
+CLEAN = "label,score,shop\n1,0.9,007\n0,0.25,7\n,0.5,NA\n1,,7\n0,0.75,NA\n"
+
+
+def evaluated(text, encoding="utf-8", **settings):
+    Path("p.csv").write_bytes(text.encode(encoding))
+    return evaluate("p.csv", by="shop", **settings)
+
+
+def test_cells_stay_text_and_blanks_are_null():
+    got = evaluated(CLEAN)
+    assert got["slice_value"].to_list() == ["all", "007", "7", "NA"]
+    assert got["n", "n_unlabelled", "n_invalid", "roc_auc"].row(0) == (3, 1, 1, 1.0)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", ").replace("label", "Label"),
+        "Exported predictions\n\n" + CLEAN + ",,\n\n",
+        CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFALSE,").replace("\n,", "\nNA,"),
+        CLEAN.replace("\n1,", "\n1.0,").replace(",,", ",#N/A,"),
+    ],
+)
+def test_as_people_save_it(saved):
+    same_frames(evaluated(saved), evaluated(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("saved", "encoding", "words"),
+    [
+        (CLEAN, "utf-16", "UTF-8"),
+        (CLEAN + "1,0.5,café\n", "cp1252", "UTF-8"),
+        (CLEAN + "1,0.5,a,b\n", "utf-8", "as many cells"),
+        ('label,score,shop\n1,"1,234",a\n', "utf-8", "'1,234'.*not a number"),
+        ("", "utf-8", "empty"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(saved, encoding, words):
+    with pytest.raises(InputError, match=words):
+        evaluated(saved, encoding, score_type="raw")

@@ -1,0 +1,236 @@
+import datetime as dt
+import http.server
+import json
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import scorewatch
+from scorewatch.job import nightly
+from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
+
+ONSET, DAYS = 20, 26
+REGIONS = pl.Series(["a", "b", "c", "d", "e"])
+
+
+def healthy(date, rows=4000, shift=0.0, seed=0):
+    rng = np.random.default_rng([seed, date + 1000])
+    region = rng.integers(0, 5, int(rows))
+    score = 1 / (1 + np.exp(-rng.normal(-2 + shift + 0.3 * region, 1.5)))
+    columns = {"label": rng.random(len(score)) < score, "score": score, "region": REGIONS.gather(region)}
+    return pl.DataFrame(columns | {"device": rng.integers(0, 2, len(score)), "amount": rng.lognormal(3, 1, len(score))})
+
+
+def shuffled(frame, where=True):
+    return frame.with_columns(score=pl.when(where).then(pl.col("score").shuffle(0).over("region")).otherwise("score"))
+
+
+def history(change=lambda frame: frame, dates=range(DAYS), model="m"):
+    for date in dates:
+        put(change(healthy(date)) if date >= ONSET else healthy(date), date, model)
+
+
+def incidents():
+    return set(stored("alerts").select("kind", "metric", "slice_value", "since").rows())
+
+
+@pytest.fixture
+def run(run):
+    return lambda **more: run(**{"by": ["region", "device"], "drift": {"features": ["amount", "region"]}} | more)
+
+
+def test_healthy_models_stay_quiet_through_weekends_wobble_and_growth(run):
+    rng = np.random.default_rng(0)
+    for date in range(60):
+        weekend = date % 7 >= 5
+        put(healthy(date, 300), date, "thin")
+        put(healthy(date, 2000 if weekend else 6000, shift=0.5 * weekend), date, "weekly")
+        put(healthy(date, shift=rng.normal(0, 0.2)), date, "restless")
+        put(healthy(date, 1000 * 1.02**date), date, "growing")
+        if not weekend:
+            put(healthy(date), date, "office hours")
+        if date % 7 == 0:
+            put(healthy(date), date, "mondays")
+    run()
+    assert stored("alerts").select("model", "date").n_unique() <= 0.01 * 5 * 46
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (shuffled, ("performance", "roc_auc", "all")),
+        (lambda frame: shuffled(frame, pl.col("region") == "d"), ("performance", "roc_auc", "d")),
+        (lambda frame: frame.with_columns(label=False), ("performance", "positive_rate", "all")),
+        (lambda frame: frame.with_columns(pl.col("amount") * 1.5), ("drift", "amount", "all")),
+        (
+            lambda frame: frame.with_columns(amount=pl.when(pl.col("region") != "b").then("amount")),
+            ("drift", "amount", "b"),
+        ),
+        (lambda frame: frame.head(1500), ("data", "n_rows", "all")),
+        (
+            lambda frame: frame.with_columns(score=pl.when(pl.int_range(pl.len()) % 10 > 0).then("score")),
+            ("data", "n_invalid", "all"),
+        ),
+    ],
+)
+def test_an_incident_is_told_once_where_it_is(run, change, expected):
+    history(change)
+    result = run()
+    assert incidents() == {(*expected, day(ONSET))}
+    assert stored("alerts")["date"].to_list() == list(map(day, range(ONSET, DAYS)))
+    [message] = result.new_alerts["message"]
+    assert message.startswith("m" if expected[2] == "all" else f"m, region = {expected[2]}")
+    assert f"since {day(ONSET)}" in message
+    put(change(healthy(DAYS)), DAYS)
+    assert run().new_alerts.is_empty()
+
+
+def test_a_new_category_and_a_vanished_slice(run):
+    history(lambda frame: frame.with_columns(pl.col("region").replace("e", "E")))
+    run()
+    assert {("drift", "region", "all", day(ONSET)), ("data", "n_rows", "e", day(ONSET))} == incidents()
+
+
+def test_several_classes(run):
+    for date in range(DAYS):
+        frame = many_classes(2000, date)
+        put(frame.with_columns(pl.col("label").shuffle(0)) if date >= ONSET else frame, date)
+    run(classes=CLASSES, drift={})
+    assert incidents() == {("performance", metric, "all", day(ONSET)) for metric in ("roc_auc", "accuracy")}
+
+
+def test_one_bad_baseline_date_does_not_blind_it(run):
+    history(shuffled)
+    put(shuffled(healthy(3)), 3)
+    run()
+    assert incidents() == {("performance", "roc_auc", "all", day(ONSET))}
+
+
+def test_each_date_is_judged_on_its_own_past(run):
+    history(shuffled)
+    run(last=day(ONSET + 1))
+    early = stored("alerts")
+    run()
+    same_frames(early, stored("alerts").filter(pl.col("date") <= day(ONSET + 1)))
+
+
+def test_a_new_normal_a_larger_effect_and_backtest(run):
+    history(shuffled, range(40))
+    run()
+    before = sorted(Path("results").rglob("*"))
+    config = {"input": "predictions"}
+    assert scorewatch.backtest(config)["stored"].to_list() == [True] * 20
+    assert scorewatch.backtest(config, alerts={"min_effect": {"roc_auc": 0.5}}).is_empty()
+    accepted = {"new_normal": [day(ONSET + 2)]}
+    replayed = scorewatch.backtest(config, alerts=accepted)
+    assert sorted(Path("results").rglob("*")) == before
+    assert not run(alerts=accepted).computed
+    same_frames(replayed, stored("alerts"), ignore=["stored"])
+    assert replayed["date"].to_list() == [day(ONSET), day(ONSET + 1)]
+
+
+def test_missing_dates_short_long_and_latest(run):
+    history(dates=[*range(16), *range(17, 30), *range(60, 70)])
+    history(dates=range(69), model="late")
+    run()
+    assert stored("alerts").sort("date")["model", "date"].rows() == [("m", day(16)), ("m", day(30)), ("late", day(69))]
+
+
+def test_the_clock_tells_of_a_feed_that_has_stopped(run, monkeypatch):
+    history()
+    run()
+    tomorrow = nightly.utc_now() + dt.timedelta(hours=23)
+    monkeypatch.setattr(nightly, "utc_now", lambda: tomorrow)
+    assert run().new_alerts["metric", "date"].rows() == [("missing_date", day(DAYS))]
+
+
+def test_a_recent_feed_is_overdue_at_first_sight(run):
+    today = (nightly.utc_now().date() - MONDAY).days
+    history(dates=range(today - 12, today - 2))
+    assert run().new_alerts["since"].to_list() == [day(today - 2)]
+
+
+def test_labels_that_are_slow_are_waited_for_and_labels_that_stop_are_told(run):
+    history(lambda frame: frame.with_columns(label=pl.when(~pl.col("label") | (pl.col("device") == 0)).then("label")))
+    run()
+    assert not incidents()
+    history(lambda frame: frame.with_columns(label=None))
+    run()
+    assert not incidents()
+    run(labels={"delay_days": 2})
+    assert incidents() == {("data", "label_coverage", "all", day(ONSET))}
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "accuracy", "recall", "log_loss", "f1"])
+def test_explain_adds_up_and_tells_mix_from_decay(run, metric):
+    history(dates=range(14))
+    put(shuffled(healthy(14, 40_000), pl.col("region") == "d"), 14)
+    put(pl.concat([healthy(15, 8000), healthy(16, 200_000).filter(region="e")]), 15)
+    run()
+    for date, part in ((14, "within"), (15, "mix")):
+        parts = scorewatch.explain("m", day(date), {}, metric=metric, by="region")
+        top = parts.row(0, named=True)
+        assert parts["contribution"].sum() == pytest.approx(top["after"] - top["before"], abs=1e-12)
+        assert top["after"] == pytest.approx(stored(date=day(date), slice="all")[metric][0], abs=1e-3)
+        if part == "within":
+            assert (top["slice_value"], top["part"]) == ("d", "within")
+        elif metric != "roc_auc":
+            assert abs(parts.filter(part="mix")["contribution"].sum()) > 0.6 * abs(top["change"])
+    assert scorewatch.explain("m", day(14), {})["slice"][0] == "region"
+
+
+@pytest.fixture
+def hook():
+    class Receiver(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            time.sleep(server.delay)
+            self.send_response(server.status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.posts, server.status, server.delay = [], 200, 0
+        server.url = f"http://127.0.0.1:{server.server_port}/s3cret"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_webhook_hears_of_each_incident_once_and_not_of_old_ones(run, hook, monkeypatch):
+    monkeypatch.setenv("ALERT_URL", hook.url)
+    history(shuffled, [*range(15), *range(16, DAYS)], "<!channel>")
+    for _ in range(2):
+        run(alerts={"webhook": "${ALERT_URL}"})
+    [post] = hook.posts
+    assert [alert["metric"] for alert in post["alerts"]] == ["roc_auc"]
+    assert "&lt;!channel&gt;: ROC AUC fell" in post["text"]
+
+
+@pytest.mark.parametrize(("status", "delay"), [(500, 0), (302, 0), (200, 1)])
+def test_a_failed_delivery_loses_nothing_and_leaks_nothing(run, hook, caplog, status, delay):
+    history(shuffled)
+    hook.status, hook.delay, alerts = status, delay, {"webhook": hook.url, "webhook_timeout": 0.3}
+    assert run(alerts=alerts).ok
+    assert incidents()
+    hook.status, hook.delay = 200, 0
+    for _ in range(2):
+        run(alerts=alerts | {"webhook_timeout": 10})
+    assert hook.posts == [hook.posts[0]] * 2
+    assert "try again" in caplog.text
+    assert "s3cret" not in caplog.text + "".join(stored("runs")["config"])
+
+
+def test_fail_on_alert_and_what_outranks_it():
+    history(shuffled)
+    nightly_job = ("run", "--input", "predictions", "--fail-on-alert")
+    cli(*nightly_job, code=3)
+    cli(*nightly_job)
+    assert "ROC AUC fell" in cli("alerts", "--from", day(ONSET)).stdout
+    assert json.loads(cli("alerts", "--to", day(ONSET - 1), "--format", "json").stdout) == []
+    put(healthy(0), DAYS).write_bytes(b"")
+    cli(*nightly_job, code=1)
