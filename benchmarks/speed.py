@@ -26,7 +26,9 @@ HERE = Path(__file__).resolve().parent
 OURS, RIVAL = [Path(sys.executable).with_name("scorewatch")], [sys.executable, HERE / "rivals.py"]
 RUN, EVAL = [*OURS, "run", "--input", "in"], [*OURS, "eval", "in", "--out", "ours.parquet"]
 # A forked child inherits its parent's peak, so a slim process stands between us and what is measured.
-METER = "import os, sys; _, code, use = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); print('\\n', code, use.ru_maxrss)"
+METER = """import os, sys
+_, code, use = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print("\\n", code, use.ru_maxrss)"""
 
 
 class Bench:

@@ -99,7 +99,7 @@ def test_a_slice_missing_from_older_files_is_null_and_from_all_a_mistake(run, ca
     assert run(by="region").ok
     assert "'region' is missing" in caplog.text
     same(first(stored().filter(pl.col("slice_value").is_null())), sklearn_metrics(A))
-    with pytest.raises(InputError, match="'regoin'.*nearest is 'region'"):
+    with pytest.raises(InputError, match=r"'regoin'.*nearest is 'region'"):
         run(by="regoin")
 
 

@@ -1,5 +1,4 @@
 import datetime as dt
-import os
 from pathlib import Path
 
 import duckdb
@@ -156,8 +155,8 @@ def test_our_own_output_inside_the_input_is_skipped(run):
 def test_links_are_followed_but_not_in_circles():
     put(A, root="elsewhere")
     Path("predictions").mkdir()
-    os.symlink("../elsewhere/model=m", "predictions/model=m")
-    os.symlink("../..", f"elsewhere/model=m/date={day(0)}/up")
+    Path("predictions/model=m").symlink_to("../elsewhere/model=m")
+    Path(f"elsewhere/model=m/date={day(0)}/up").symlink_to("../..")
     same(first(evaluate("predictions")), {"n": 400})
 
 

@@ -14,7 +14,7 @@ RATIOS = [name for name in METRICS if name != "cost"]
 @pytest.fixture(params=range(12))
 def case(request):
     rng = np.random.default_rng(request.param)
-    rows = int(rng.choice([1, 2, 7, 60, 3500]))
+    rows = int(rng.choice([1, 2, 7, 60, 1700, 3500]))
     if request.param % 4 == 3:
         return many_classes(rows, request.param), {"classes": CLASSES, "by": ["region", "region,device"]}
     frame = predictions(rows, request.param, [None, 2, 0][request.param % 4])

@@ -144,7 +144,8 @@ def test_a_query_cannot_write(ask, query):
 
 
 def test_formats_files_and_errors(ask):
-    query = """select date, sum(n) as n, 'nan'::double as x, '=cmd()' as "@t", '-1' as s, interval 1 day as i, [1] as l from metrics where slice = 'all' group by 1 order by 1 limit 1"""
+    query = """select date, sum(n) as n, 'nan'::double as x, '=cmd()' as "@t",
+        '-1' as s, interval 1 day as i, [1] as l from metrics where slice = 'all' group by 1 order by 1 limit 1"""
     expected = {"date": str(day(0)), "n": 1500, "x": None, "@t": "=cmd()", "s": "-1", "i": "1 day", "l": [1]}
     assert json.loads(cli("sql", query, "--format", "json").stdout) == [expected]
     Path("q.sql").write_text(f"-- 사기\ncreate table t as {query};\nfrom t; -- 사기; done", encoding="utf-8-sig")

@@ -11,7 +11,7 @@ import pytest
 
 import scorewatch
 from scorewatch import StoreError
-from scorewatch.job import nightly
+from scorewatch.job import nightly, tasks
 from scorewatch.results.tables import PUBLIC, TABLES
 from scorewatch.storage.local import LocalFolder
 from support import ROOT, day, predictions, put, same, sklearn_metrics, stored, whole
@@ -104,6 +104,7 @@ def test_a_full_disk_loses_nothing(run, monkeypatch):
 
 def test_a_backfill_commits_as_it_goes(run, monkeypatch):
     monkeypatch.setattr(nightly, "FIRST_COMMIT_SECONDS", 0)
+    monkeypatch.setattr(tasks, "TASK_BYTES", 1)
     for model in range(12):
         put(A, model=f"m{model}")
 

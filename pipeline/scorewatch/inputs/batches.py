@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +40,15 @@ class Batch:
     def __len__(self) -> int:
         return len(self.files.codes)
 
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        return frozenset(self.table.column_names)
+
     def file_of(self, row: int) -> Source:
         return self.files.values[int(self.files.codes[row])]
 
     def has(self, name: str) -> bool:
-        return name in self.table.column_names or name.casefold() in self.files.values[0].keys
+        return name in self.columns or name.casefold() in self.files.values[0].keys
 
     def only(self, mask: Array) -> "Batch":
         if mask.all():
@@ -55,10 +60,10 @@ class Batch:
         return Coded(self.files.codes, [file.keys.get(name.casefold()) for file in self.files.values])
 
     def coded(self, name: str) -> Coded[str | None]:
-        return values.coded(self.table[name]) if name in self.table.column_names else self.in_folders(name)
+        return values.coded(self.table[name]) if name in self.columns else self.in_folders(name)
 
     def series(self, name: str) -> pl.Series:
-        if name in self.table.column_names:
+        if name in self.columns:
             return values.series_of(self.table[name])
         return pl.Series(self.in_folders(name).values, dtype=pl.String).gather(self.files.codes)
 
@@ -113,7 +118,7 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:
 
     None stands where neither gives one.
     """
-    names, present = config.columns, batch.table.column_names
+    names, present = config.columns, batch.columns
     if names.model not in present and names.date not in present:
         return Coded(batch.files.codes, [(file.model, file.date) for file in batch.files.values])
     nothing: Coded[Any] = Coded(np.zeros(len(batch), np.uint8), [None])

@@ -29,9 +29,9 @@ class BatchFailed(Exception):
 class Findings:
     """What one pass over a task's files looks for, and what it has found so far."""
 
-    def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), with_ids: bool = False) -> None:
+    def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), keep_ids: bool = False) -> None:
         self.settings, self.units = settings, units
-        self.with_ids = with_ids or bool(settings.labels.input)
+        self.keep_ids, self.with_ids = keep_ids, keep_ids or bool(settings.labels.input)
         self.on_ids: Callable[[Array, pl.DataFrame], None] | None = None
         per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
         self.score_columns = per_class or {"score": settings.columns.score}
@@ -167,7 +167,7 @@ class BatchCheck:
             return self._ranges(name, edges)
         with self._column(name, None):
             column = self.batch.coded(name)
-        if name in self.batch.table.column_names and name.casefold() in self.batch.files.values[0].keys:
+        if name in self.batch.columns and name.casefold() in self.batch.files.values[0].keys:
             folders = self.batch.in_folders(name)
             codes, used, parts = cross([folders, column])
             for code, file, value in zip(*(part.tolist() for part in (used, *parts))):
@@ -187,7 +187,7 @@ class BatchCheck:
 
     def _feature(self, name: str) -> Rows:
         with self._column(name, None):
-            if name in self.batch.table.column_names and values.is_number(self.batch.table[name]):
+            if name in self.batch.columns and values.is_number(self.batch.table[name]):
                 return {NUMBER + name: self._numbers(name, None)}
             slicing = self.findings.categories[name]
             codes = slicing.assign(np.zeros(len(self.unit), np.uint8), [self.batch.coded(name)])

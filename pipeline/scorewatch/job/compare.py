@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import importlib
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -23,7 +24,6 @@ from scorewatch.job.state import input_of, require_models
 from scorewatch.job.tasks import Task, Unit, files_of
 from scorewatch.labels.join import by_id
 from scorewatch.labels.ledger import owner_of
-from scorewatch.labels.lookup import bucket_count
 from scorewatch.metrics import paired
 from scorewatch.metrics.evaluation import Sample
 from scorewatch.metrics.groups import Slicing
@@ -49,6 +49,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
             raise InputError(f"{a} and {b} have no date in common in that range.")
         if own[0] != own[1]:
             log.warning("%d date(s) that only one of the models has are left out.", len(own[0] ^ own[1]))
+        workers.executor.submit(importlib.import_module, "scipy.special")  # slow, so it loads while rows are read
         budget = workers.budget(1)
         scratch = stack.enter_context(contextlib.closing(Scratch(budget.spool_bytes)))
 
@@ -56,7 +57,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
             units = [Unit.of(Partition(model, date)) for date in dates]
             share = Budget(max(budget.threads // 2, 1), budget.memory // 2)
             task = Task(units, files_of(units, inventory), config, ledger.of(owner_of(config, model)), share)
-            findings = Findings(task.settings, len(units), with_ids=True)
+            findings = Findings(task.settings, len(units), keep_ids=True)
             sample, remarks = read_sample(task, findings, scratch)
             if findings.faults:
                 raise InputError("\n".join(dict.fromkeys(findings.faults.values())))
@@ -80,41 +81,27 @@ class _Pairing:
         groups = {column: max(keys.height, 1) for column, (keys, _) in pooled.items()}
         rows, counts = (self.a.spool.size, self.b.spool.size), Counter[str]()
         pairs, totals = Spool(self.a.spool.scratch), paired.Totals()
-        buckets = bucket_count(sum(rows), self.budget.memory)
+        # Small buckets join in the processor's cache, and side by side.
+        buckets = max(-(-sum(rows) // self.budget.rows_at_once), 1)
 
-        def scored(pair: tuple[Rows, Rows]) -> tuple[Rows, paired.Totals]:
-            a, b = pair
+        def scored(bucket: tuple[list[Rows], list[Rows]]) -> tuple[Rows, paired.Totals, Counter[str]]:
+            a, b, found = self._matched(concat(bucket[0]), concat(bucket[1]))
+            if not length(a):
+                return {}, {}, found
             shared = {column: numbers.take(a[column]) for column, (_, numbers) in pooled.items()}
             shared |= {"weight": a["weight"]} if "weight" in a else {}
-            sums = paired.outcome_sums(
-                paired.outcomes(a, self.a.settings), paired.outcomes(b, self.b.settings), shared, groups
-            )
+            outcomes = paired.outcomes(a, self.a.settings), paired.outcomes(b, self.b.settings)
             ranked = (
-                {"score": a["score"], "other_score": b["score"], "positive": a["label"] == 1} | shared
-                if "score" in a
-                else {}
+                {"score": a["score"], "other_score": b["score"], "positive": a["label"] == 1} if "score" in a else {}
             )
-            return ranked, sums
+            return ranked and ranked | shared, paired.outcome_sums(*outcomes, shared, groups), found
 
-        for left, right in zip(by_id(self.a.spool, buckets), by_id(self.b.spool, buckets)):
-            if left and right:
-                a, b = concat(left), concat(right)
-                left.clear(), right.clear()  # type: ignore[func-returns-value]
-                ours, theirs = self._matched(a, b, counts)
-                spans = (
-                    slice(start, start + self.budget.piece_rows)
-                    for start in range(0, len(ours), self.budget.piece_rows)
-                )
-                for ranked, sums in in_threads(
-                    lambda span, a=a, b=b, ours=ours, theirs=theirs: scored(
-                        (take(a, ours[span]), take(b, theirs[span]))
-                    ),  # type: ignore[misc]
-                    spans,
-                    self.budget.threads,
-                ):
-                    paired.add(totals, sums)
-                    if ranked:
-                        pairs.add(ranked)
+        sides = (by_id(sample.spool, buckets, self.budget.threads) for sample in (self.a, self.b))
+        for ranked, sums, found in in_threads(scored, filter(all, zip(*sides)), self.budget.threads):
+            paired.add(totals, sums)
+            counts.update(found)
+            if ranked:
+                pairs.add(ranked)
         self._tell(rows, counts)
         totals |= paired.auc_sums(pairs, groups, self.budget)
         frames = [
@@ -132,8 +119,8 @@ class _Pairing:
             .drop("order")
         )
 
-    def _matched(self, a: Rows, b: Rows, counts: Counter[str]) -> tuple[Array, Array]:
-        """The row numbers of the pairs that can be evaluated."""
+    def _matched(self, a: Rows, b: Rows) -> tuple[Rows, Rows, Counter[str]]:
+        """The pairs that can be evaluated, and a count of what was found."""
         # One integer joins much faster than three. Rows that it brings together by chance are dropped below.
         sides = [
             pl.DataFrame({"mixed": (rows["key"] ^ rows["check"]) + rows["unit"].astype(np.int64) * 0x1E3779B97F4A7C15})
@@ -144,20 +131,17 @@ class _Pairing:
         for model, side, rows in zip(self.models, sides, (a, b)):
             self._refuse_repeats(model, side, rows)
         joined = sides[0].join(sides[1], on="mixed")
-        index = {name: joined[name].to_numpy().astype(np.int64) for name in ("a", "b")}
-        index = keep(
-            index,
-            np.logical_and.reduce(
-                [a[name].take(index["a"]) == b[name].take(index["b"]) for name in ("key", "check", "unit")]
-            ),
+        a, b = (take(rows, joined[name].to_numpy().astype(np.intp)) for name, rows in (("a", a), ("b", b)))
+        matched = np.logical_and.reduce([a.pop(name) == b.pop(name) for name in ("key", "check")]) & (
+            a["unit"] == b["unit"]
         )
-        ours, theirs = a["label"].take(index["a"]), b["label"].take(index["b"])
-        labelled = (ours >= 0) & (theirs >= 0)
-        counts.update(
-            matched=length(index), unusable=int((~labelled).sum()), disputed=int((labelled & (ours != theirs)).sum())
+        labelled = matched & (a["label"] >= 0) & (b["label"] >= 0)
+        agreed = labelled & (a["label"] == b["label"])
+        sizes = [np.count_nonzero(mask) for mask in (matched, labelled, agreed)]
+        found = Counter(
+            {"matched": int(sizes[0]), "unusable": int(sizes[0] - sizes[1]), "disputed": int(sizes[1] - sizes[2])}
         )
-        index = keep(index, labelled & (ours == theirs))
-        return index["a"], index["b"]
+        return keep(a, agreed), keep(b, agreed), found
 
     def _refuse_repeats(self, model: str, side: pl.DataFrame, rows: Rows) -> None:
         mixed = np.sort(side["mixed"].to_numpy())

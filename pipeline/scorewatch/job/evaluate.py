@@ -68,9 +68,11 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
     settings = task.settings
     unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
     spool = Spool(scratch, read_rows(task.files, unit_of, task.config, findings, task.budget))
-    join = LabelJoin(task.labels, settings.labels.input, [unit.model for unit in task.units], findings.classes)
+    join = LabelJoin(
+        task.labels, settings.labels.input, [unit.model for unit in task.units], findings.classes, findings.keep_ids
+    )
     if settings.labels.input:
-        spool = join.apply(spool, task.budget.memory)
+        spool = join.apply(spool, task.budget)
     for number, unit in enumerate(task.units):
         # Each day of a period has passed this check on its own.
         if unit.period == "day" and (

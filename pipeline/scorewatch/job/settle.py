@@ -31,6 +31,8 @@ def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
     shelf, period = shelf.empty(), task.units[0].period
     keys = pl.DataFrame({"model": [unit.model for unit in task.units], "date": [unit.date for unit in task.units]})
 
+    keys = keys.cast({"model": pl.Enum(keys["model"].unique())})
+
     def add(table: str, frame: pl.DataFrame) -> None:
         if keys["model"].n_unique() == 1:
             shelf.add(table, frame, keys["model"][0])

@@ -1,7 +1,6 @@
 """Pack units into tasks: few enough to share overheads, many enough to keep every worker busy."""
 
 import datetime as dt
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -103,16 +102,17 @@ def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[U
 
 
 def _batched(sets: list[tuple[list[Unit], int]], target: int) -> Iterator[list[Unit]]:
-    for _, of_model in itertools.groupby(sets, key=lambda found: found[0][0].model):
-        batch: list[Unit] = []
-        held = 0
-        for units, size in of_model:
-            if batch and (held + size > target or len(batch) + len(units) > TASK_UNITS):
-                yield batch
-                batch, held = [], 0
-            batch += units
-            held += size
-            while len(batch) > TASK_UNITS:
-                yield batch[:TASK_UNITS]
-                batch = batch[TASK_UNITS:]
-        yield batch
+    batch: list[Unit] = []
+    held = 0
+    for units, size in sets:
+        # Results are stored model by model, so only tiny ones share a task.
+        room = target if not batch or batch[-1].model == units[0].model else TASK_BYTES // 8
+        if batch and (held + size > room or len(batch) + len(units) > TASK_UNITS):
+            yield batch
+            batch, held = [], 0
+        batch += units
+        held += size
+        while len(batch) > TASK_UNITS:
+            yield batch[:TASK_UNITS]
+            batch = batch[TASK_UNITS:]
+    yield batch

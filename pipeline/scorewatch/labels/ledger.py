@@ -121,7 +121,7 @@ def _labels_in(batch: Batch, source: Source, table: Settings) -> pl.DataFrame:
             raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
     labels, models = batch.coded(names.label), batch.coded(names.model)
     at = pl.Series([source.date], dtype=pl.Date).cast(pl.Datetime("us")).new_from_index(0, len(batch))
-    if names.date in batch.table.column_names:
+    if names.date in batch.columns:
         written = batch.series(names.date)
         at = values.local_times(written, table.timezone)
         if len(unreadable := written.filter(at.is_null()).drop_nulls()):

@@ -25,7 +25,7 @@ class Part:
         return bool(self.file.origin and self.file.origin.gone)
 
     def load(self, number: int = 0) -> pl.DataFrame:
-        frame = self.shelf.load(self.file)
+        frame = self.shelf.load([self.file], [pl.exclude("label"), pl.col("^label$").cast(pl.Categorical)])
         marks = {"gone": pl.lit(self.gone), "part": pl.lit(number, pl.UInt32)}
         return frame.hstack(pl.DataFrame(id_keys(frame))).with_columns(**marks).filter(pl.col("check") != NO_ID)
 
@@ -44,9 +44,12 @@ def matches(parts: Sequence[Part], wanted: pl.DataFrame) -> Iterator[pl.DataFram
     def joined() -> pl.DataFrame:
         found = pl.concat(loaded)
         loaded.clear()
-        if any_text:
-            return found.join(wanted, on=ID)
-        return found.filter(check=0).join(wanted.drop("check"), on="key")
+        # Columns that are all null, as most are, would cost as much to carry through the join as any other.
+        blank = {name: dtype for name, dtype in found.schema.items() if found[name].null_count() == found.height > 0}
+        lean = found.drop(blank)
+        hits = lean.join(wanted, on=ID) if any_text else lean.filter(check=0).join(wanted.drop("check"), on="key")
+        hits = hits.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in blank.items())
+        return hits.select(sorted(hits.columns))
 
     for number, part in enumerate(parts):
         span = part.file.span
@@ -58,7 +61,7 @@ def matches(parts: Sequence[Part], wanted: pl.DataFrame) -> Iterator[pl.DataFram
         )
         if among_numbers or (any_text and span.any_text):
             loaded.append(part.load(number))
-        if sum(map(len, loaded)) >= max(wanted.height, 500_000):
+        if sum(map(len, loaded)) >= max(wanted.height // 2, 500_000):
             yield joined()
     if loaded:
         yield joined()
@@ -89,6 +92,5 @@ def bucket_count(rows: int, memory: int) -> int:
 
 def bucket_of(key: np.ndarray, buckets: int) -> np.ndarray:
     """Scrambled first, since ids often share a remainder."""
-    return ((key.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) % np.uint64(buckets)).astype(
-        np.uint32
-    )
+    scrambled = key.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    return (scrambled * np.uint64(buckets) >> np.uint64(32)).astype(np.min_scalar_type(buckets))

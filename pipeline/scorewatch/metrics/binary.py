@@ -40,12 +40,21 @@ def evaluate(sample: Sample, detail: bool) -> Tables:
     left_out = sample.left_out()
     if detail and left_out["n_unlabelled"].any():
         _count_unlabelled(sample, bins)
-    labelled = (_two_class(sample, rows, labelled=True) for rows in sample.spool.drain())
-    parts = pieces(labelled, sample.spool.size, sample.groups, sample.spool.scratch, sample.budget)
-    for swept, counts in in_threads(partial(_sweep, sample, cells, detail), parts, sample.budget.threads):
+    parts = (
+        piece
+        for spool in sample.stretches()
+        for piece in pieces(
+            map(partial(_two_class, sample, labelled=True), spool.drain()),
+            spool.size,
+            sample.groups,
+            spool.scratch,
+            sample.budget,
+        )
+    )
+    for swept, counts, whole_groups in in_threads(partial(_sweep, sample, cells, detail), parts, sample.budget.threads):
         for groups, sums in swept:
             tally.add(groups, sums)
-        bins.add(counts)
+        bins.add(counts, whole_groups)
     with np.errstate(divide="ignore", invalid="ignore"):
         tables = {"metrics": _metrics(tally.sums, left_out, sample)}
         if detail:
@@ -64,7 +73,9 @@ def _two_class(sample: Sample, rows: Rows, labelled: bool) -> Rows:
     return keep(rows, label >= 0 if labelled else label == UNLABELLED)
 
 
-def _sweep(sample: Sample, cells: Cells, detail: bool, piece: Piece) -> tuple[list[tuple[Array, Sums]], list[Rows]]:
+def _sweep(
+    sample: Sample, cells: Cells, detail: bool, piece: Piece
+) -> tuple[list[tuple[Array, Sums]], list[Rows], bool]:
     rows, offsets = by_score(piece.rows), sample.offsets
     swept = [
         (groups + offsets[column], sums)
@@ -82,7 +93,7 @@ def _sweep(sample: Sample, cells: Cells, detail: bool, piece: Piece) -> tuple[li
             sums["negative_precision_sum"] = negative_precision_sum(ranked, elsewhere)
             counts.append(bin_counts(ranked, offsets[column], labelled=True))
         swept.append((ranked.groups + offsets[column], sums))
-    return swept, counts
+    return swept, counts, piece.elsewhere is None
 
 
 def _count_unlabelled(sample: Sample, bins: BinCollector) -> None:
@@ -96,7 +107,7 @@ def _count_unlabelled(sample: Sample, bins: BinCollector) -> None:
 
     waiting = filter(length, (_two_class(sample, chunk.load(), labelled=False) for chunk in sample.spool.chunks))
     for counts in in_threads(count, waiting, sample.budget.threads):
-        bins.add(counts)
+        bins.add(counts, whole_groups=False)
 
 
 def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataFrame:

@@ -43,10 +43,11 @@ class BinCollector:
         self._raw, self._parts = raw, list[Rows]()
         self._repeats = len(score_bits) > 1  # scores of two widths can take turns around an edge
 
-    def add(self, slicings: list[Rows]) -> None:
-        self._repeats |= bool(self._parts)
+    def add(self, slicings: list[Rows], whole_groups: bool) -> None:
+        self._repeats |= not whole_groups
         self._parts += slicings
-        if self._repeats and sum(map(length, self._parts[1:])) > max(length(self._parts[0]), 1_000_000):
+        sizes = list(map(length, self._parts))
+        if self._repeats and sum(sizes[1:]) > max([*sizes[:1], 1_000_000]):
             self._parts = [_merged(concat(self._parts))]
 
     def table(self) -> pl.DataFrame | None:

@@ -1,5 +1,6 @@
 """What two-class and multiclass evaluation share: their input, and the count of rows left out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +41,20 @@ class Sample:
     @cached_property
     def group_count(self) -> int:
         return sum(self.groups.values())
+
+    def stretches(self) -> Iterator[Spool]:
+        """The rows in as many parts as keep every unit whole. Each can be swept alone, with one sort fewer."""
+        chunks = self.spool.chunks
+        units = [(int(unit.min()), int(unit.max())) for unit in (chunk.load(["unit"])["unit"] for chunk in chunks)]
+        least_to_come = np.minimum.accumulate([low for low, _ in reversed(units)])[::-1].tolist()
+        part, highest = Spool(self.spool.scratch), -1
+        for (_, high), least in zip(units, least_to_come):
+            if highest < least and part.size and part.size + chunks[0].size > self.budget.piece_rows:
+                yield part
+                part = Spool(self.spool.scratch)
+            part.chunks.append(chunks.popleft())
+            highest = max(highest, high)
+        yield part
 
     def count(self, rows: Rows, weights: Array | None = None) -> Array:
         return np.concatenate([np.bincount(rows[column], weights, size) for column, size in self.groups.items()])

@@ -63,7 +63,7 @@ def _sums(a: Array, b: Array, group: Array, count: int, weight: Array | None) ->
         return np.bincount(group, values, count).astype(float)
 
     difference, rows = np.subtract(a, b, dtype=float), total(None)
-    discordant = [total(a > b), total(a < b)] if a.dtype == bool else [rows * 0] * 2
+    discordant = [total(difference > 0), total(difference < 0)] if a.dtype == bool else [rows * 0] * 2
     if weight is None:
         return np.stack([rows, rows, rows, total(a), total(b), total(difference), total(difference**2), *discordant])
     square = weight**2

@@ -8,10 +8,11 @@ import numpy as np
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics.order import Ranked, by_score, count_up_to
-from scorewatch.rows import Array, Chunk, Rows, Scratch, Spool, concat, length
+from scorewatch.rows import Array, Chunk, Rows, Scratch, Spool, concat, keep, length
 
 GroupCounts = Mapping[str, int]  # each group column, and how many groups it numbers
 Census = dict[str, Array]  # for each group column: [group, class] -> weight
+MOST_SIEVES = 8  # each reads every row
 
 
 @dataclass(frozen=True)
@@ -37,40 +38,66 @@ class Piece:
 
 def pieces(parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scratch, budget: Budget) -> Iterator[Piece]:
     """`parts` hold about `size` rows with `score`, `positive` and the group columns. Pieces come highest first."""
-    if size <= budget.rows_at_once:
-        if whole := [rows for rows in parts if length(rows)]:
-            yield Piece(concat(whole))
-        return
+    if size > budget.whole_rows * min(budget.threads, MOST_SIEVES):
+        yield from _from_sorted_runs(parts, size, groups, scratch, budget)
+    elif filled := [rows for rows in parts if length(rows)]:
+        yield from [Piece(concat(filled))] if size <= budget.rows_at_once else _sieved(filled, groups, budget)
+
+
+def _sieved(parts: list[Rows], groups: GroupCounts, budget: Budget) -> Iterator[Piece]:
+    """Rows that fit in memory: each thread picks out one range of scores."""
+
+    def sieve(limits: tuple[float, float]) -> tuple[Rows, Census]:
+        low, high = limits  # NaN is no limit
+        rows = concat([keep(rows, ~((rows["score"] <= low) | (rows["score"] > high))) for rows in parts])
+        return rows, _census([rows], groups)
+
+    sample, count = np.sort(np.concatenate([rows["score"][::97] for rows in parts])), min(budget.threads, MOST_SIEVES)
+    cuts = [np.nan, *(sample[len(sample) * number // count] for number in range(1, count)), np.nan]
+    ranges = list(in_threads(sieve, reversed(list(itertools.pairwise(cuts))), budget.threads))
+    parts.clear()
+    totals, above = _added([census for _, census in ranges], groups), _added([], groups)
+    for rows, inside in ranges:
+        if length(rows):
+            yield _placed(rows, inside, inside, above, totals)
+        above = _added([above, inside], groups)
+
+
+def _from_sorted_runs(
+    parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scratch, budget: Budget
+) -> Iterator[Piece]:
+    """Any number of rows: sorted in runs that may spill, of which each piece takes a span."""
     # A piece costs time for each group and each run, so it grows with their number.
     piece_rows = min(budget.whole_rows, max(budget.piece_rows, 8 * max(groups.values()), size // 400))
-    runs, samples = Spool(scratch), []
-    totals = {column: np.zeros((count, 2)) for column, count in groups.items()}
-    stride = max(1, piece_rows**2 // (8 * size))
-    merged = _batched(parts, min(piece_rows, budget.whole_rows))
+    runs, samples, stride = Spool(scratch), [np.empty(0)], max(1, piece_rows**2 // (8 * size))
+    totals = above = _added([], groups)
+    merged = _batched(parts, piece_rows)
     for run, census in in_threads(lambda rows: (by_score(rows), _census([rows], groups)), merged, budget.threads):
         runs.add(run)
         samples.append(run["score"][stride // 2 :: stride].copy())
-        totals = {column: totals[column] + census[column] for column in groups}
-    above = {column: np.zeros_like(total) for column, total in totals.items()}
-    for spans in _ranges(list(runs.chunks), np.concatenate([np.empty(0), *samples]), piece_rows // stride):
-        whole_range = sum(stop - start for _, start, stop in spans) <= 2 * piece_rows
-        batches = [concat(list(_loaded(spans)))] if whole_range else _batched(_loaded(spans), piece_rows)
-        inside = _census(batches if whole_range else _loaded(spans), groups)
-        for rows in batches:
-            own = inside if whole_range else _census([rows], groups)
-            yield Piece(
-                rows,
-                {
-                    column: Elsewhere(
-                        above[column],
-                        inside[column] - own[column],
-                        np.maximum(totals[column] - above[column] - inside[column], 0),
-                    )
-                    for column in groups
-                },
-            )
-        above = {column: above[column] + inside[column] for column in groups}
+        totals = _added([totals, census], groups)
+    for spans in _ranges(list(runs.chunks), np.concatenate(samples), piece_rows // stride):
+        if sum(stop - start for _, start, stop in spans) <= 2 * piece_rows:
+            rows = concat(list(_loaded(spans)))
+            inside = _census([rows], groups)
+            yield _placed(rows, inside, inside, above, totals)
+        else:  # one score, which more rows have than a piece can hold
+            inside = _census(_loaded(spans), groups)
+            for rows in _batched(_loaded(spans), piece_rows):
+                yield _placed(rows, _census([rows], groups), inside, above, totals)
+        above = _added([above, inside], groups)
     runs.clear()
+
+
+def _placed(rows: Rows, own: Census, in_range: Census, above: Census, totals: Census) -> Piece:
+    below = {column: np.maximum(totals[column] - above[column] - in_range[column], 0) for column in own}
+    return Piece(
+        rows, {column: Elsewhere(above[column], in_range[column] - own[column], below[column]) for column in own}
+    )
+
+
+def _added(censuses: list[Census], groups: GroupCounts) -> Census:
+    return {column: sum((one[column] for one in censuses), np.zeros((count, 2))) for column, count in groups.items()}
 
 
 def _ranges(runs: list[Chunk], sample: Array, step: int) -> Iterator[list[tuple[Chunk, int, int]]]:
@@ -110,9 +137,13 @@ def _batched(parts: Iterable[Rows], size: int) -> Iterator[Rows]:
 
 
 def _census(parts: Iterable[Rows], groups: GroupCounts) -> Census:
-    census = {column: np.zeros((count, 2)) for column, count in groups.items()}
+    census = _added([], groups)
     for rows in parts:
         for column, count in groups.items():
-            cell = rows[column].astype(np.min_scalar_type(2 * count)) * 2 + rows["positive"]
-            census[column] += np.bincount(cell, rows.get("weight"), 2 * count).reshape(count, 2)
+            if count == 1 and "weight" not in rows:
+                positives = np.count_nonzero(rows["positive"])
+                census[column] += length(rows) - positives, positives
+            else:
+                cell = rows[column].astype(np.min_scalar_type(2 * count)) * 2 + rows["positive"]
+                census[column] += np.bincount(cell, rows.get("weight"), 2 * count).reshape(count, 2)
     return census

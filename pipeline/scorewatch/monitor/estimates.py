@@ -14,6 +14,7 @@ from scorewatch.rows import Array, Rows, keep
 CALIBRATION_DATES = 28
 NEIGHBOURS = 6  # bins on each side that lend a thin bin their rate
 BORROWED_ROWS = 20
+ROWS_AT_ONCE = 500  # of `metrics`: their bins stay in the processor's cache
 
 
 def _windows(history: History, days: Array) -> tuple[Array, Array, Array]:
@@ -39,17 +40,26 @@ def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
     row, bins, weight = counts.values()
     if not len(row):
         return pl.DataFrame()
-    firsts = np.append(0, np.flatnonzero(row[1:] != row[:-1]) + 1)
-    starts, rows = np.append(firsts, len(row)), row.take(firsts)
+    starts = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
+    rows = row.take(starts[:-1])
     day = history.day[rows] - days[0]
-    place = np.repeat(day * rates.shape[1] - first_bin, np.diff(starts)) + bins
-    positives = weight * rates.take(place)
-    negatives = weight - positives
-    above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw).take(place)
-    pairs = negatives * (sums_before(positives, starts) + positives / 2)
-    pairs, tp, fp, p, n = (
-        np.add.reduceat(x, firsts) for x in (pairs, positives * above, negatives * above, positives, negatives)
-    )
+    above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw)
+
+    def expected_counts(first: int) -> Array:
+        own = starts[first : first + ROWS_AT_ONCE + 1]
+        span, own = slice(own[0], own[-1]), own - own[0]
+        place = np.repeat(day[first : first + ROWS_AT_ONCE] * rates.shape[1] - first_bin, np.diff(own)) + bins[span]
+        positives = weight[span] * rates.take(place)
+        negatives, flagged = weight[span] - positives, above.take(place)
+        pairs = negatives * (sums_before(positives, own) + positives / 2)
+        return np.stack(
+            [
+                np.add.reduceat(x, own[:-1])
+                for x in (pairs, positives * flagged, negatives * flagged, positives, negatives)
+            ]
+        )
+
+    pairs, tp, fp, p, n = np.hstack(list(map(expected_counts, range(0, len(rows), ROWS_AT_ONCE))))
     fn, tn = np.maximum(p - tp, 0), np.maximum(n - fp, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         # The weight of one row's worth of chance: the labels to come are a sample, and so were those calibrated on.

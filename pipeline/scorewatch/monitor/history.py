@@ -81,7 +81,7 @@ class History:
                 maintain_order="left",
             )
         )
-        return np.repeat(found["row"].to_numpy().astype(np.intp), np.diff(starts, append=frame.height))
+        return np.repeat(found["row"].to_numpy().astype(np.int32), np.diff(starts, append=frame.height))
 
     def keys_of(self, rows: Array) -> pl.DataFrame:
         return self.metrics["date", *GROUP][rows].with_columns(model=pl.lit(self.model))

@@ -5,6 +5,7 @@ import datetime as dt
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -15,6 +16,7 @@ from scorewatch.errors import StoreError
 from scorewatch.results.tables import TABLES
 from scorewatch.storage.folder import Folder
 
+Columns = Sequence[str | pl.Expr] | None
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -67,32 +69,31 @@ class Shelf:
     def find(self, table: str) -> list[StoredFile]:
         return [file for file in self.files if file.table == table]
 
-    def load(
-        self, file: StoredFile, columns: Sequence[str | pl.Expr] | None = None, where: pl.Expr | None = None
-    ) -> pl.DataFrame:
+    def load(self, files: Sequence[StoredFile], columns: Columns = None, where: pl.Expr | None = None) -> pl.DataFrame:
         try:
-            scan = pl.scan_parquet(self.folder.fetch(file.path), glob=False, hive_partitioning=False)
-            return (
-                (scan if where is None else scan.filter(where)).select(columns or pl.all()).collect(engine="in-memory")
-            )
+            sources: Any = [self.folder.fetch(file.path) for file in files]
+            scan = pl.scan_parquet(sources, glob=False, hive_partitioning=False)
+            return (scan if where is None else scan.filter(where)).select(columns or pl.all()).collect()
         except (OSError, pl.exceptions.PolarsError) as error:
             raise StoreError(
-                f"Cannot read the stored file {self.folder.name(file.path)}: {error}. If a run has just "
-                "committed, try again; otherwise restore the store from a backup."
+                f"Cannot read the stored table in {self.folder.name(files[0].path.rpartition('/')[0])}: {error}. "
+                "If a run has just committed, try again; otherwise restore the store from a backup."
             ) from error
 
     def read(
         self,
         table: str,
-        columns: Sequence[str | pl.Expr] | None = None,
+        columns: Columns = None,
         dates: Collection[dt.date] | None = None,
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
-        frames = []
-        for file, inside in self._holding(table, dates):
-            conditions = [*([] if where is None else [where]), *([pl.col("date").is_in(inside)] if inside else [])]
-            frames.append(self.load(file, columns, pl.all_horizontal(conditions) if conditions else None))
-        return pl.concat(frames) if frames else TABLES[table].schema.to_frame().select(columns or pl.all())
+        if not (holding := self._holding(table, dates)):
+            empty = TABLES[table].schema.to_frame()
+            return empty.select(columns) if columns else empty
+        if dates and any(inside for _, inside in holding):
+            among = pl.col("date").is_in(pl.Series(list(dates)).implode())
+            where = among if where is None else among & where
+        return self.load([file for file, _ in holding], columns, where)
 
     def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
@@ -121,6 +122,7 @@ class Shelf:
             use_dictionary=[
                 name for name, dtype in TABLES[table].schema.items() if dtype == pl.String and name != "text"
             ],
+            column_encoding={"number": "DELTA_BINARY_PACKED"},
             write_statistics=["model", "date"],
             row_group_size=250_000,
             store_schema=False,  # so that text reads back as plain text, however it is held here
@@ -142,7 +144,7 @@ class Shelf:
         for file, inside in self._holding(table, dates):
             self.files.remove(file)
             if inside:
-                self.add(table, self.load(file, where=~pl.col("date").is_in(inside)), file.model)
+                self.add(table, self.load([file], where=~pl.col("date").is_in(inside)), file.model)
 
     def compact(self) -> None:
         """Merge one model's small files once there are several: queries pay for each file that they open."""
@@ -156,4 +158,4 @@ class Shelf:
                 while small and sum(file.size for file in merged) < 8 * SMALL_FILE_BYTES:
                     merged.append(small.pop(0))
                 self.files = [file for file in self.files if file not in merged]
-                self.add(table, pl.concat([self.load(file) for file in merged]), merged[0].model)
+                self.add(table, self.load(merged), merged[0].model)

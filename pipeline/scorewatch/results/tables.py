@@ -1,7 +1,7 @@
 """Every stored table: what a row is, and each column's type and meaning."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
@@ -29,11 +29,16 @@ class Table:
         given = {column.name: column for column in frame.get_columns()}
         columns = []
         for name, dtype in self.schema.items():
-            column = given[name] if name in given else pl.Series(name, dtype=dtype).clear(frame.height)
+            column = given[name] if name in given else _null(dtype).new_from_index(0, frame.height).alias(name)
             columns.append(
                 column if column.dtype == dtype or (dtype == TEXT and column.dtype == pl.Enum) else column.cast(dtype)
             )
         return pl.DataFrame(columns)
+
+
+@cache
+def _null(dtype: pl.DataType) -> pl.Series:
+    return pl.Series([None], dtype=dtype)
 
 
 def _metrics(*names: str, intervals: bool = False) -> Columns:
