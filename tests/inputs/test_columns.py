@@ -39,6 +39,7 @@ def test_labels_of_any_type_beside_another_file(label):
         ([0.1, Decimal("0.10"), np.float32(0.1)], "0.1"),
         ([10**12, 1e12], "1000000000000"),
         ([True, "true"], "true"),
+        (["caf\u00e9", "cafe\u0301"], "caf\u00e9"),
         ([day(0), dt.datetime(2026, 1, 5), "2026-01-05"], "2026-01-05"),
         ([None, float("nan")], None),
     ],

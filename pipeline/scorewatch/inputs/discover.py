@@ -4,6 +4,7 @@ import datetime as dt
 import logging
 import re
 from functools import lru_cache
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from scorewatch.config.settings import Columns
@@ -126,7 +127,7 @@ def _keys(folders: str) -> dict[str, str | None]:
     pairs = (part.partition("=") for part in folders.split("/") if "=" in part)
     keys: dict[str, str | None] = {}
     for key, _, written in pairs:
-        value = None if written == NULL_FOLDER else unquote(written, errors="backslashreplace")
+        value = None if written == NULL_FOLDER else normalize("NFC", unquote(written, errors="backslashreplace"))
         if keys.setdefault(unquote(key).casefold(), value) != value:
             keys[""] = key  # two folders disagree
     return keys

@@ -70,7 +70,7 @@ def coded(column: Any) -> Coded[str | None]:
         if column.type.index_type != pa.int32():  # several files' values together may outgrow a narrow index
             column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
         array = column.combine_chunks()
-        values = spelt(series_of(array.dictionary)).to_list()
+        values = spelt(series_of(array.dictionary)).str.normalize("NFC").to_list()  # é is one letter, however typed
         return _with_nulls(series_of(array.indices), values)
     series = series_of(column)
     if series.null_count() == len(series):
