@@ -13,7 +13,7 @@ import polars as pl
 
 from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
-from scorewatch.inputs.discover import discover
+from scorewatch.inputs.discover import discover_predictions
 from scorewatch.inputs.sources import source_of_table
 from scorewatch.job.one_shot import Evaluation, Progress, evaluate_once
 from scorewatch.job.plan import Selection
@@ -22,7 +22,7 @@ from scorewatch.job.plan import Selection
 if TYPE_CHECKING:
     import duckdb
 
-    from scorewatch.job.nightly import RunResult
+    from scorewatch.job.books import RunResult
 
 Date = dt.date | str | None
 Models = str | Sequence[str] | None
@@ -47,7 +47,7 @@ def evaluation(
     """Like `evaluate`, but keeps what could be evaluated and lists the problems beside it."""
     if isinstance(data, str | os.PathLike):
         loaded = load(config, **settings | {"input": data})
-        return evaluate_once(loaded, discover(os.fspath(data), loaded.columns), report, progress)
+        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress)
     return evaluate_once(load(config, **settings), [source_of_table(data)], report, progress, allow_remote=False)
 
 

@@ -131,3 +131,17 @@ def test_every_help_has_an_example():
 def test_help_loads_no_heavy_library():
     probe = "import sys, scorewatch.cli.main; print({'polars', 'numpy', 'pyarrow', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
+
+
+def test_init_never_guesses_between_the_classes_probabilities():
+    frame = A.select(
+        label=pl.col("label").replace_strict({1: "yes", 0: "no"}),
+        prob_no=1 - pl.col("score"),
+        prob_yes="score",
+        signup_date=day(-90),
+    )
+    put(frame, folder="model=m/year=2026/month=1/day=5")
+    assert "--score" in cli("init", "predictions", code=1).stderr
+    cli("init", "predictions", "--positive-label", "yes")
+    scorewatch.run()
+    same(whole(), sklearn_metrics(A))

@@ -46,6 +46,7 @@ def test_only_settings_that_change_results_change_their_id():
         ("[edges]\namount = [5, 1]", "rising"),
         ("[[gates]]\nmetric = 'f1'", "min"),
         ("models = 3", "models.NAME"),
+        ("slices = ['amount']\n[edges]\namout = [1]", "'amout'.*'amount'"),
     ],
 )
 def test_a_mistake_is_named(text, words):

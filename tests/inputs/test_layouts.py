@@ -2,6 +2,7 @@ import datetime as dt
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow.dataset
 import pyarrow.parquet
@@ -181,3 +182,35 @@ def test_a_folder_inside_a_delta_table_is_refused_too():
 def test_no_data_is_refused():
     with pytest.raises(InputError, match="no predictions in nowhere"):
         evaluate("nowhere")
+
+
+def test_files_that_databricks_replaced_or_never_committed_are_not_read():
+    home = put(A, name="part-0-tid-2-a.parquet").parent
+    put(B, name="part-0-tid-1-a.parquet")
+    put(B, name="part-0-tid-3-a.parquet")
+    for marker in ("_started_2", "_started_3"):
+        (home / marker).touch()
+    (home / "_committed_2").write_text('{"added": ["part-0-tid-2-a.parquet"], "removed": ["part-0-tid-1-a.parquet"]}')
+    (home / "latest.parquet").symlink_to("part-0-tid-2-a.parquet")
+    same(first(evaluate("predictions")), sklearn_metrics(A))
+
+
+def test_a_path_within_the_table_keeps_its_model_and_date():
+    path = put(A)
+    for inside in (path, path.parent, path.parent.parent):
+        got = evaluate(inside, config={"models": {"m": {"threshold": 0.8}}})
+        assert got["model", "date", "threshold"].rows() == [("m", day(0), 0.8)]
+
+
+def test_a_damaged_file_in_a_date_folder_fails_every_model_of_that_date(run):
+    for date in range(2):
+        put(A.with_columns(model=pl.lit("m")), folder=f"date={day(date)}")
+    put(A, folder=f"date={day(1)}", name="cut.parquet").write_bytes(b"PAR1")
+    assert list(run().failed) == [("m", day(1))]
+
+
+def test_key_columns_that_are_named_must_be_there_and_an_index_counts():
+    for named in ({"date": "dtt"}, {"model": "mm"}):
+        with pytest.raises(InputError, match=next(iter(named.values()))):
+            evaluate(A, **named)
+    assert evaluate(TABLE.to_pandas().set_index("model"), threshold=np.float64(0.3)).height == 4

@@ -209,3 +209,58 @@ def test_a_dry_run_and_status_change_nothing(run):
     before = sorted(Path("results").rglob("*"))
     assert scorewatch.status({"input": "predictions"})["status", "detail"].rows() == [("ok", None), ("stale", "new")]
     assert sorted(Path("results").rglob("*")) == before
+
+
+def test_a_straggler_does_not_replace_an_expired_date_and_a_restored_one_does(run, caplog):
+    old = put(A).parent
+    put(B, 1)
+    run(periods=["week"])
+    shutil.rmtree(old)
+    run(periods=["week"])
+    put(B.head(2), name="late.parquet")
+    for _ in range(2):
+        assert run(periods=["week"]).ok
+        same(whole(), sklearn_metrics(A))
+    assert caplog.text.count("remnant") == 1
+    assert whole("metrics_weekly")["n"] == 800
+    put(B)
+    run(periods=["week"])
+    assert (whole()["n"], whole("metrics_weekly")["n"]) == (402, 802)
+
+
+def test_retention_of_files_that_span_dates_shrinks_nothing(run):
+    files = [
+        put(
+            pl.concat(A.head(rows).with_columns(date=day(date - back)) for back, rows in enumerate([400, 20, 2])),
+            folder="",
+            name=f"{date}.parquet",
+        )
+        for date in range(2, 7)
+    ]
+    run()
+    before = stored()
+    for file in files[:-1]:
+        file.unlink()
+        files[-1].chmod(0o640)
+        run()
+        assert stored().sort("date")["n"].to_list() == before.sort("date")["n"].to_list()
+
+
+def test_rows_that_move_to_another_date_count_once_and_a_rolling_file_loses_nothing(run):
+    def write(*dates):
+        put(pl.concat(A.with_columns(date=day(date)) for date in dates), folder="model=m")
+        run(periods=["week"])
+        return stored()["date"].sort().to_list()
+
+    write(0, 4)
+    assert write(0, 1) == [day(0), day(1)]
+    assert whole("metrics_weekly")["n"] == 800
+    assert write(1, 2) == [day(0), day(1), day(2)]
+
+
+def test_status_outlives_the_input_too(run):
+    put(A)
+    run()
+    shutil.rmtree("predictions")
+    assert "no predictions" in run().problems[0]
+    assert "gone" in scorewatch.status({"input": "predictions"})["detail"][0]

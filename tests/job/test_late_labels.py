@@ -157,3 +157,16 @@ def test_a_join_larger_than_memory(run):
     run(execution=TINY_MEMORY, by="region")
     same(whole(), sklearn_metrics(large.tail(9000)) | {"n_unlabelled": 3000})
     assert stored("score_counts", slice="region")["unlabelled"].sum() == 3000
+
+
+def test_another_label_table_replaces_the_first(run):
+    outcomes(FLIPPED)
+    run()
+    put(A.head(40), root="predictions/corrected", folder="")
+    assert run(labels={"input": "predictions/corrected"}).ok
+    same(whole(), sklearn_metrics(A.head(40)))
+
+
+def test_a_date_column_that_is_named_must_be_there(run):
+    outcomes(A)
+    assert "labelled_at" in run(labels=LABELS | {"date": "labelled_at"}).problems[0]

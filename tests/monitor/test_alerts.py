@@ -1,6 +1,7 @@
 import datetime as dt
 import http.server
 import json
+import shutil
 import threading
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ import polars as pl
 import pytest
 
 import scorewatch
-from scorewatch.job import nightly
+from scorewatch.job import books
 from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
 
 ONSET, DAYS = 20, 26
@@ -143,13 +144,13 @@ def test_missing_dates_short_long_and_latest(run):
 def test_the_clock_tells_of_a_feed_that_has_stopped(run, monkeypatch):
     history()
     run()
-    tomorrow = nightly.utc_now() + dt.timedelta(hours=23)
-    monkeypatch.setattr(nightly, "utc_now", lambda: tomorrow)
+    tomorrow = books.utc_now() + dt.timedelta(hours=23)
+    monkeypatch.setattr(books, "utc_now", lambda: tomorrow)
     assert run().new_alerts["metric", "date"].rows() == [("missing_date", day(DAYS))]
 
 
 def test_a_recent_feed_is_overdue_at_first_sight(run):
-    today = (nightly.utc_now().date() - MONDAY).days
+    today = (books.utc_now().date() - MONDAY).days
     history(dates=range(today - 12, today - 2))
     assert run().new_alerts["since"].to_list() == [day(today - 2)]
 
@@ -234,3 +235,56 @@ def test_fail_on_alert_and_what_outranks_it():
     assert json.loads(cli("alerts", "--to", day(ONSET - 1), "--format", "json").stdout) == []
     put(healthy(0), DAYS).write_bytes(b"")
     cli(*nightly_job, code=1)
+
+
+def test_heavily_sampled_negatives_do_not_hide_a_collapse(run):
+    for date in range(DAYS):
+        frame = healthy(date).with_columns(w=pl.when("label").then(1).otherwise(300))
+        put(frame.with_columns(pl.col("label", "w").shuffle(0)) if date >= ONSET else frame, date)
+    run(weight="w")
+    assert ("performance", "roc_auc", "all", day(ONSET)) in incidents()
+
+
+def test_unequal_weights_and_rare_classes_raise_nothing():
+    rng = np.random.default_rng(0)
+    for date in range(50):
+        frame = healthy(date, 2000).with_columns(w=rng.lognormal(0, 1.5, 2000))
+        put(frame.with_columns(label=None) if date >= 38 else frame, date, "weighted")
+        frame = many_classes(2000, date)
+        put(frame.filter((pl.col("label") != "d") | (pl.col("id") % 100 == 0)), date, "rare")
+    scorewatch.run(
+        {
+            "input": "predictions",
+            "slices": ["region"],
+            "models": {"weighted": {"columns": {"weight": "w"}}, "rare": {"classes": CLASSES}},
+        }
+    )
+    assert not incidents()
+
+
+def test_a_collapse_among_few_positives_is_one_incident(run):
+    for date in range(60):
+        frame = healthy(date, 3000, shift=-5)
+        put(shuffled(frame) if date >= ONSET else frame, date)
+    run()
+    [(_, metric, _, since)] = incidents()
+    assert metric == "roc_auc"
+    assert day(ONSET) <= since <= day(ONSET + 10)
+
+
+def test_a_slice_column_that_goes_null(run):
+    history(lambda frame: frame.with_columns(region=None))
+    run(drift={})
+    assert {(kind, metric) for kind, metric, _, _ in incidents()} == {("data", "n_rows")}
+
+
+def test_what_cannot_be_watched_is_said(run, caplog):
+    history(dates=range(15))
+    run(by=[], drift={})
+    shutil.rmtree("predictions")
+    history(dates=[15])
+    run()
+    assert "lacks the slice 'region'" in caplog.text
+    assert "lacks the feature 'amount'" in caplog.text
+    run(drift={"baseline": {"from": day(365), "to": day(370)}})
+    assert "holds none of its dates" in caplog.text

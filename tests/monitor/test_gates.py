@@ -57,3 +57,22 @@ def test_verdicts_and_exit_codes(run):
     assert [line[:4] for line in cli("check", code=3).stdout.splitlines()] == ["PASS", "FAIL"]
     Path("scorewatch.toml").write_text('[[gates]]\nmetric = "auc_roc"\nmin = 0.1')
     assert "unknown metric" in cli("check", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"label": pl.when(pl.col("id") % 2000 > 0).then("label")}, (True, 59)),
+        ({"label": pl.when(pl.col("id") % 20 > 0).then("label")}, (True, 59)),
+        ({"label": None}, (False, 19)),
+        ({"score": None}, (False, 19)),
+    ],
+)
+def test_an_old_date_never_passes_for_the_present(run, change, expected):
+    for date in range(60):
+        put(A if date < 20 else A.with_columns(**change), date)
+    run()
+    assert scorewatch.check({"gates": [{"metric": "f1", "min": 0}]})["passed", "date"].row(0) == (
+        expected[0],
+        day(expected[1]),
+    )

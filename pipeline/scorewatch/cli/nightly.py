@@ -10,7 +10,7 @@ from scorewatch.cli import terminal
 from scorewatch.cli.options import ALL_FLAGS, First, Flags, Format, FormatOption, Last, Models, with_flags
 
 if TYPE_CHECKING:
-    from scorewatch.job.nightly import RunResult
+    from scorewatch.job.books import RunResult
 
 log = logging.getLogger(__name__)
 ALERTS_LOGGED = 10

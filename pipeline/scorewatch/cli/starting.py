@@ -81,7 +81,7 @@ def init(
     found = {location: discover(location, Columns(**given)) for location in filter(None, (predictions, labels))}
     for location in (location for location, sources in found.items() if not sources):
         raise InputError(f"There are no Parquet files in {location}.")
-    proposal = propose(found[predictions], given, found[labels] if labels else [])
+    proposal = propose(found[predictions], given, found[labels] if labels else [], flags["positive_label"])
     for line in _findings(proposal):
         print(terminal.printable(line))
     positive = flags["positive_label"]

@@ -66,10 +66,11 @@ def _tree_of_flags(flags: Tree) -> Tree:
     for name, value in flags.items():
         if value is None:
             continue
+        value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
         if name in Columns.__struct_fields__:
             tree = _merged(tree, {"columns": {name: value}})
         elif name == "by":
-            items = [value] if isinstance(value, str) else value
+            items = value if isinstance(value, list | tuple) else [value]
             tree["slices"] = [[c.strip() for c in item.split(",")] if isinstance(item, str) else item for item in items]
         else:
             tree = _merged(tree, {name: os.fspath(value) if isinstance(value, os.PathLike) else value})
@@ -99,6 +100,14 @@ def _validated(tree: Tree, overrides: Tree, origin: str) -> Config:
         if (settings.columns.model, settings.columns.date) != (config.columns.model, config.columns.date):
             raise UsageError(f"{where}: the model and date columns are the same for all models. Use [columns].")
         config.models[name] = settings
+    everyone = (config, *config.models.values())
+    sliced = {column for settings in everyone for slicing in settings.slicings for column in slicing}
+    for column in (
+        {column for settings in everyone for column in settings.edges} - sliced if "slices" not in overrides else ()
+    ):
+        raise UsageError(
+            f"{origin}: [edges] names {column!r}, which is not among the slices{suggestion(column, sliced)}."
+        )
     return config
 
 

@@ -85,8 +85,8 @@ class CsvSource(Source):
     def _tidied(self, text: pl.Series, name: str, category: bool) -> pl.Series:
         if name == self.label:
             text = text.set(text.str.to_lowercase().is_in(MISSING_WORDS).fill_null(False), None)
-        if text.str.contains(r"^-?\d+([.,]0+)?$").all() and not text.str.contains(r"[.,]000$").any():
-            return text.str.replace(r"[.,]0+$", "")  # pandas writes a whole-number column with nulls as 1.0
+        if text.str.contains(r"^-?\d+([.,]\d+)?$").all() and not text.str.contains(r"[.,]000$").any():
+            text = text.str.replace(r"[.,]0+$", "")  # pandas writes a whole-number column with nulls as 1.0
         # A comma is a decimal point once some value shows that it cannot be a thousands separator.
         if not category and text.str.contains(r"^[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE].+)?$").any():
             return text.str.replace(r"^([-+]?\d+),(\d+([eE].+)?)$", "$1.$2")

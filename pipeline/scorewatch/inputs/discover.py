@@ -1,13 +1,17 @@
 """List the data files under a path, and what each one's folders say about it."""
 
+import contextlib
 import datetime as dt
+import itertools
+import json
 import logging
+import os
 import re
 from functools import lru_cache
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from scorewatch.config.settings import Columns
+from scorewatch.config.settings import Columns, Config
 from scorewatch.errors import InputError
 from scorewatch.inputs import csv
 from scorewatch.inputs.sources import ParquetSource, Source
@@ -37,7 +41,26 @@ OTHER_DATA = re.compile(
 )
 
 
+def discover_predictions(location: str, config: Config) -> list[Source]:
+    """Label tables that lie inside the input are not predictions."""
+    places = (settings.labels.input for settings in (config, *config.models.values()) if settings.labels.input)
+    inside = tuple(os.path.relpath(place, location) + "/" for place in places)
+    return [source for source in discover(location, config.columns) if not f"{source.path}/".startswith(inside)]
+
+
 def discover(location: str, columns: Columns) -> list[Source]:
+    sources = _sources(location, columns)
+    # A path that ends within a partitioned table still says which model and date it is.
+    parts = location.rstrip("/").split("/")[: -1 if sources and not sources[0].path else None]
+    within = _keys("/".join(itertools.takewhile(lambda part: "=" in part, reversed(parts))))
+    if given := {key: within[key] for key in (columns.model.casefold(), columns.date.casefold()) if key in within}:
+        for source in (source for source in sources if not source.error):
+            source.keys = given | source.keys
+            _placed(source, columns)
+    return sources
+
+
+def _sources(location: str, columns: Columns) -> list[Source]:
     folder = open_folder(location)
     try:
         entries = list(folder.entries(enter=lambda name: not _hidden(name)))
@@ -61,9 +84,9 @@ def discover(location: str, columns: Columns) -> list[Source]:
         return [ParquetSource(name=location, size=entry.size, version=entry.version, folder=folder, error=entry.error)]
     stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
     sources: list[Source] = []
-    passed_over = []
+    passed_over, replaced = [], _replaced(folder, entries)
     for entry in entries:
-        if entry.path.startswith(stores):
+        if entry.path.startswith(stores) or entry.path in replaced:
             continue
         *folders, file = entry.path.split("/")
         hidden = next(filter(_hidden, (*folders, file)), None)
@@ -112,6 +135,21 @@ def _refuse_table_formats(folder: Folder, entries: list[Entry]) -> None:
                 f"{folder.name()} is, holds or lies in a {name} table. Its folders keep replaced and deleted rows, "
                 "so reading the files would give wrong figures. Export the current rows as plain Parquet."
             )
+
+
+def _replaced(folder: Folder, entries: list[Entry]) -> set[str]:
+    """Databricks leaves overwritten and uncommitted files in place, and tells them apart by marker files."""
+    markers = {entry.path: entry for entry in entries if "_committed_" in entry.path or "_started_" in entry.path}
+    replaced = set()
+    for entry in entries if markers else ():
+        home, _, name = entry.path.rpartition("/")
+        home += "/" * bool(home)
+        if (write := re.search(r"-tid-(\d+)-", name)) and f"{home}_started_{write[1]}" in markers:
+            replaced |= set() if f"{home}_committed_{write[1]}" in markers else {entry.path}
+        elif name.startswith("_committed_"):
+            with contextlib.suppress(ValueError, AttributeError), folder.open(entry.path, entry.size) as file:
+                replaced |= {home + removed for removed in json.loads(file.read()).get("removed", ())}
+    return replaced
 
 
 def _starts_as_parquet(folder: Folder, entry: Entry) -> bool:

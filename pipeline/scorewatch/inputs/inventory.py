@@ -1,6 +1,7 @@
 """Which partitions the input holds, and in which files."""
 
 import datetime as dt
+import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from scorewatch.executors import Workers
 from scorewatch.inputs.batches import DEFAULT_MODEL, Partition, Place, batches, missing_column, partitions_of
 from scorewatch.inputs.sources import Source, has_column
 
+log = logging.getLogger(__name__)
 Surveys = Mapping[str, tuple[str, list[Place]]]  # path -> the version surveyed, and what it held
 
 
@@ -49,8 +51,9 @@ def take_inventory(
         if problems:
             unsound.add(source)
     inventory.surveys = {s.path: ("" if s in unsound else keyed_by + s.version, places[s]) for s in unplaced}
-    named = any(model for found in places.values() for model, _ in found)
-    dated = need_date or any(date for found in places.values() for _, date in found)
+    # A column that the user has named must be there.
+    named = config.columns.model != "model" or any(model for found in places.values() for model, _ in found)
+    dated = need_date or config.columns.date != "date" or any(date for found in places.values() for _, date in found)
     for source in sources:
         for model, date in places[source]:
             if (model or not named) and (date or not dated):
@@ -62,7 +65,12 @@ def take_inventory(
                     f"{source.name}: has no {key}, in a {name}= folder or a {name!r} column. "
                     f'If it goes by another name, set {key} = "NAME" under [columns].'
                 )
+    for source in (source for source in unsound if source.error and source.date and not source.model):
+        for partition, files in inventory.partitions.items():
+            files += [source] * (partition.date == source.date and source not in files)
     inventory.problems = list(dict.fromkeys(inventory.problems))
+    for model in sorted(config.models.keys() - {partition.model for partition in inventory.partitions}):
+        log.warning("[models.%s] matches no model in the input.", model)
     return inventory
 
 

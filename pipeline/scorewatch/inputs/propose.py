@@ -28,7 +28,7 @@ NAMES = {
     ],
     "score": [
         r"score",
-        r"(?!.*_0$).*(prob|proba|probability|score|logit|margin|confidence).*",
+        r".*(prob|proba|probability|score|logit|margin|confidence).*",
         r"p|p_.*|y_?hat|y_pred|pred|prediction",
     ],
     "id": [r"id", r"(prediction|request|event|row|transaction)_?id|uuid", r".*_id"],
@@ -48,7 +48,9 @@ class Proposal:
         return not self.classes and not SELF_EVIDENT.issuperset(self.label_counts)
 
 
-def propose(sources: list[Source], given: dict[str, str], label_sources: list[Source]) -> Proposal:
+def propose(
+    sources: list[Source], given: dict[str, str], label_sources: list[Source], positive: str | None
+) -> Proposal:
     sample = _sample(sources)
     proposal = Proposal(dict(given))
     few = {name: column.drop_nulls().n_unique() for name, column in sample.items()}
@@ -60,16 +62,28 @@ def propose(sources: list[Source], given: dict[str, str], label_sources: list[So
             for name, column in sample.items()
             if (filled := column.drop_nulls()).len() and values.moment_of(filled[0])
         },
-        "label": set() if label_sources else {name for name in sample if 0 < few[name] <= 1000},
         "score": set(numbers),
         "id": {name for name in sample if few[name] > 2},
     }
-    for role, patterns in NAMES.items():
-        free = [name for name in sample if name in fits[role] and name not in proposal.columns.values()]
-        named = (name for pattern in patterns for name in free if re.fullmatch(pattern, name.strip(), re.IGNORECASE))
-        if role not in proposal.columns and (name := next(named, None) or _only_candidate(role, free, few, numbers)):
-            proposal.columns[role] = name
     labelled = _sample(label_sources) if label_sources else sample
+    fits["label"] = {name for name, column in labelled.items() if 0 < column.drop_nulls().n_unique() <= 1000}
+    few |= {name: labelled[name].drop_nulls().n_unique() for name in fits["label"] - few.keys()}
+    if all(source.date for source in sources):
+        fits["date"] &= {"date"}  # the folders have said
+    rival_scores: list[str] = []
+    for role, patterns in NAMES.items():
+        free = [name for name in sample | labelled if name in fits[role] and name not in proposal.columns.values()]
+        alike = ([name for name in free if re.fullmatch(pattern, name.strip(), re.IGNORECASE)] for pattern in patterns)
+        named = next(filter(None, alike), [])
+        if role == "score" and role not in given and len(named) > 1:
+            # One probability for each class: the wrong one would turn every ranking upside down.
+            ending = rf".*(?<![a-z])({re.escape(positive)})" if positive else r".*[\W_a-z](1|true|pos|positive)"
+            chosen = [name for name in named if re.fullmatch(ending, name, re.IGNORECASE)]
+            named, rival_scores = (chosen, []) if len(chosen) == 1 else (named, named)
+        if role not in proposal.columns and (
+            name := next(iter(named), None) or _only_candidate(role, free, few, numbers)
+        ):
+            proposal.columns[role] = name
     label = _find(labelled, proposal.columns.get("label", Columns().label), "label")
     for value, count in label.value_counts().iter_rows():
         if (name := canonical(value)) is not None:
@@ -77,6 +91,8 @@ def propose(sources: list[Source], given: dict[str, str], label_sources: list[So
     if len(proposal.label_counts) > 2:
         proposal.classes = _class_columns(sorted(proposal.label_counts), list(numbers), label.name)
         proposal.columns.pop("score", None)
+    elif rival_scores:
+        raise InputError(f"Any of {', '.join(rival_scores)} could be the positive class's score. Name it with --score.")
     scores = [
         _as_numbers(_find(sample, name, "score"))
         for name in proposal.classes.values() or [proposal.columns.get("score", "score")]

@@ -4,8 +4,7 @@ import contextlib
 import datetime as dt
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -16,7 +15,6 @@ from scorewatch.storage.folder import Folder
 
 OUR_MARK = "scorewatch"  # a key in the footer of the files that `--out` writes
 Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
-_last_dictionaries: dict[object, list[int]] = {}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -115,22 +113,21 @@ class ParquetSource(Source):
         with self._opened() as handle:
             # Dictionaries must be asked for on opening. Files mostly share a layout, so the last one is tried first.
             request = tuple(wanted.items())
-            guess = _last_dictionaries.get(request, [])
-            reader = self._reader(handle, guess)
+            layout = _last_layouts.get(request)
+            reader = self._reader(handle, layout.dictionaries if layout else [])
             metadata = reader.metadata
-            if not metadata.num_rows or OUR_MARK.encode() in (metadata.metadata or ()):
+            if not metadata.num_rows or (not self.date and OUR_MARK.encode() in (metadata.metadata or ())):
                 return
-            found, leaves, dictionaries = _layout(request, tuple(map(tuple, reader.column_paths)))
-            if dictionaries != guess:
-                _last_dictionaries[request] = dictionaries
-                reader = self._reader(handle, dictionaries)
+            if not (layout and layout.schema.equals(metadata.schema)):
+                layout = _last_layouts[request] = _Layout.of(wanted, reader)
+                reader = self._reader(handle, layout.dictionaries)
+            _, found, leaves, _, int96 = layout
             if metadata.num_rows <= batch_rows:
                 tables: Iterable[Any] = [reader.read_all(leaves, use_threads=False)]
             else:
                 batches = reader.iter_batches(batch_rows, range(metadata.num_row_groups), leaves, use_threads=False)
                 tables = (pa.Table.from_batches([batch]) for batch in batches)
-            schema, rows = metadata.schema, 0
-            int96 = [place for place, leaf in enumerate(leaves) if schema.column(leaf).physical_type == "INT96"]
+            rows = 0
             for table in tables:
                 rows += table.num_rows
                 for place in int96:  # Spark's and Hive's times are in UTC, though they do not say so
@@ -142,18 +139,28 @@ class ParquetSource(Source):
                 raise OSError(f"its footer promises {metadata.num_rows} rows and its pages hold {rows}")
 
 
-@lru_cache(maxsize=64)
-def _layout(
-    wanted: tuple[tuple[str, bool], ...], paths: tuple[tuple[str, ...], ...]
-) -> tuple[dict[str, str], list[int], list[int]]:
-    """The wanted columns' own names, the leaves to read, and those of them to read as dictionaries."""
-    # A nested column has a leaf for each part. One is enough to tell the user what it is.
-    leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
-    found = _match(
-        dict(wanted), [*(path[0] for path in paths if len(path) == 1), *{path[0] for path in paths if len(path) > 1}]
-    )
-    dictionaries = [leaf_of[found[want]] for want, coded in wanted if coded and want in found]
-    return found, sorted({leaf_of[name] for name in found.values()}), dictionaries
+class _Layout(NamedTuple):
+    schema: Any
+    found: dict[str, str]  # the wanted columns' own names
+    leaves: list[int]
+    dictionaries: list[int]
+    int96: list[int]  # places among the leaves
+
+    @classmethod
+    def of(cls, wanted: Wanted, reader: Any) -> "_Layout":
+        paths, schema = reader.column_paths, reader.metadata.schema
+        # A nested column has a leaf for each part. One is enough to tell the user what it is.
+        leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
+        found = _match(
+            wanted, [*(path[0] for path in paths if len(path) == 1), *{path[0] for path in paths if len(path) > 1}]
+        )
+        leaves = sorted({leaf_of[name] for name in found.values()})
+        dictionaries = [leaf_of[name] for want, name in found.items() if wanted[want]]
+        int96 = [place for place, leaf in enumerate(leaves) if schema.column(leaf).physical_type == "INT96"]
+        return cls(schema, found, leaves, dictionaries, int96)
+
+
+_last_layouts: dict[object, _Layout] = {}
 
 
 def _renamed(table: Any, found: dict[str, str]) -> Any:
@@ -179,11 +186,13 @@ class TableSource(Source):
             if isinstance(self.table, pa.Table):
                 table = self.table.select(places)
             elif isinstance(self.table, pl.DataFrame):
+                if pl.Object in self.table[:, places].dtypes:
+                    raise TypeError("it holds Python objects")
                 table = self.table[:, places].to_arrow(compat_level=pl.CompatLevel.newest())
             else:
                 table = pa.Table.from_pandas(self.table.iloc[:, places], preserve_index=False)
-        except pa.ArrowException as error:
-            raise InputError(f"{self.name}: a column mixes types ({error}). Give it one type.") from error
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise InputError(f"{self.name}: a column has no one plain type ({error}). Cast it to one.") from error
         table = _renamed(table.select(list(dict.fromkeys(found.values()))), found)
         for start in range(0, table.num_rows, batch_rows):
             yield table.slice(start, batch_rows)
@@ -192,7 +201,10 @@ class TableSource(Source):
 def source_of_table(data: Any) -> TableSource:
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
-    elif not isinstance(data, pl.DataFrame | pa.Table) and not hasattr(data, "iloc"):
+    elif hasattr(data, "reset_index") and hasattr(data, "columns"):
+        levels = [name for name in data.index.names if name is not None and name not in data.columns]
+        data = data.reset_index(levels) if levels else data
+    elif not isinstance(data, pl.DataFrame | pa.Table):
         try:
             data = pl.DataFrame(data)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:

@@ -25,6 +25,8 @@ class UnusableColumn(Exception):
 
 def series_of(column: Any) -> pl.Series:
     if isinstance(column.type, pa.BaseExtensionType):
+        if column.type.extension_name == "pandas.period":
+            raise UnusableColumn("holds pandas periods. Turn them into dates or text")
         is_uuid = column.type.extension_name == "arrow.uuid"
         stored = series_of(column.cast(column.type.storage_type))
         return stored.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-") if is_uuid else stored

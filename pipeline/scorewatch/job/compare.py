@@ -15,7 +15,7 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.checks import Findings
-from scorewatch.inputs.discover import discover
+from scorewatch.inputs.discover import discover_predictions
 from scorewatch.inputs.values import NO_ID
 from scorewatch.job.evaluate import Remarks, read_sample
 from scorewatch.job.one_shot import stateless
@@ -39,7 +39,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
         raise UsageError(f"{a} and {b} have different [classes], so they cannot be compared row by row.")
     with contextlib.ExitStack() as stack:
         workers, inventory, ledger = stack.enter_context(
-            stateless(config, discover(input_of(config), config.columns), False)
+            stateless(config, discover_predictions(input_of(config), config), False)
         )
         require_models(Selection(models=(a, b)), {partition.model for partition in inventory.partitions})
         if problems := [*inventory.problems, *ledger.problems]:

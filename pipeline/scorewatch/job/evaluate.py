@@ -21,6 +21,7 @@ from scorewatch.results.tables import KEYS
 from scorewatch.rows import Array, Scratch, Spool
 
 log = logging.getLogger(__name__)
+REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
 
 
 @dataclass
@@ -73,16 +74,24 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
     )
     if settings.labels.input:
         spool = join.apply(spool, task.budget)
+    noted: dict[str, set[str]] = {}
     for number, unit in enumerate(task.units):
-        # Each day of a period has passed this check on its own.
-        if unit.period == "day" and (
-            fault := findings.classes.fault(number, settings.labels.label or settings.columns.label)
-        ):
+        fault = findings.classes.fault(number, settings.labels.label or settings.columns.label)
+        if fault and unit.period == "day":
             findings.faults.setdefault(number, fault)
+        elif fault:  # each of its days has passed on its own
+            noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
+    if any(unit.least_rows for unit in task.units):
+        rows = sum(
+            (np.bincount(chunk.load(["unit"])["unit"], minlength=findings.units) for chunk in spool.chunks),
+            np.zeros(findings.units),
+        )
+        for number in np.flatnonzero(rows < [unit.least_rows for unit in task.units]).tolist():
+            findings.faults.setdefault(number, REMNANT)
     if len(findings.faults) == findings.units:
         spool.clear()
     sample = Sample(spool, findings.slicings, settings, frozenset(findings.score_bits), task.budget)
-    return sample, Remarks(findings.missing, join.conflicts, join.examples)
+    return sample, Remarks(findings.missing, join.conflicts, join.examples, noted)
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, pl.DataFrame], None] | None = None) -> Evaluated:

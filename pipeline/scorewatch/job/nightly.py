@@ -3,9 +3,8 @@
 import logging
 import time
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -13,14 +12,13 @@ import polars as pl
 
 from scorewatch import executors
 from scorewatch.config.settings import Config
-from scorewatch.inputs.batches import Partition
-from scorewatch.job.evaluate import Remarks
+from scorewatch.job.books import Books, RunResult
+from scorewatch.job.evaluate import REMNANT, Remarks
 from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
-from scorewatch.job.plan import Records, Selection, fingerprint
-from scorewatch.job.reviews import ReviewBook
-from scorewatch.job.settle import Settlement, Written, evaluate_and_write, settle
-from scorewatch.job.state import by_model, input_of, records_frame, surveys_frame, take_stock, utc_now
+from scorewatch.job.plan import Records, Selection
+from scorewatch.job.settle import Settlement, evaluate_and_write, settle
+from scorewatch.job.state import by_model, input_of, take_stock, utc_now
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.monitor import webhook
 from scorewatch.results.store import Store
@@ -31,22 +29,6 @@ log = logging.getLogger(__name__)
 
 # A backfill commits soon, so that a short life is not wasted, and then less and less often.
 FIRST_COMMIT_SECONDS, LONGEST_COMMIT_SECONDS = 4.0, 120.0
-
-
-@dataclass
-class RunResult:
-    run_id: str
-    computed: dict[Partition, str] = field(default_factory=dict)  # each with the reason
-    failed: dict[Partition, str] = field(default_factory=dict)  # each with its error
-    unchanged: int = 0
-    problems: list[str] = field(default_factory=list)  # every error, also those that belong to no one partition
-    rows: Counter[str] = field(default_factory=Counter)  # n_rows, n, n_unlabelled and n_invalid, as computed
-    new_alerts: pl.DataFrame = field(default_factory=TABLES["alerts"].schema.to_frame)
-    seconds: float = 0
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
 
 
 def run(config: Config, selection: Selection, force: bool, progress: Progress | None = None) -> RunResult:
@@ -75,61 +57,25 @@ class _Run:
         self.started, self.clock = utc_now(), time.monotonic()
         self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}")
         self.state = take_stock(config, store.shelf, store.shelf, workers, selection, force)
-        self.records, self.readable = self.state.records, set(self.state.plan.current)
-        self.units = [
-            Unit.of(partition, why) for partition, why in self.state.plan.stale.items() if partition in selection
-        ]
-        self.result.unchanged = sum(
-            partition in selection for partition in self.state.plan.current | self.state.plan.expiring
-        )
-        self.result.problems += [*self.state.inventory.problems, *self.state.ledger.problems]
-        self._note_input()
-        self.reviews = ReviewBook(
-            config, store.marks, [*self.records, *self.state.inventory.partitions], selection, self.started
-        )
         self.known_models = [mark.removeprefix("review/") for mark in store.marks if mark.startswith("review/")]
+        self.books = Books(config, store, self.state, selection, self.result)
         self.remarks: list[Remarks] = []
         self.earlier_runs = store.shelf.read("runs")
 
     def finish(self) -> RunResult:
-        pending = deque(self._packed(self.units))
+        pending = deque(self._packed(self.books.units))
         patience = FIRST_COMMIT_SECONDS
         while True:
             self._round(pending, time.monotonic() + patience)
             if not pending:
                 break
-            log.info("Committed %d of %d partitions.", len(self.result.computed), len(self.units))
+            log.info("Committed %d of %d partitions.", len(self.result.computed), len(self.books.units))
             patience = min(2 * patience, LONGEST_COMMIT_SECONDS)
         Remarks.tell(self.remarks)
         if webhook.deliver(self.store.shelf, self.config):
             self.store.commit()
         self.result.problems = list(dict.fromkeys(self.result.problems))
         return self.result
-
-    def _note_input(self) -> None:
-        shelf, inventory = self.store.shelf, self.state.inventory
-        shelf.files = [file for file in shelf.files if file.table != "_labels"] + [
-            part.file for part in self.state.ledger.parts
-        ]
-        if self.state.surveys_changed:
-            shelf.replace("_files", surveys_frame(inventory.surveys))
-        for partition, record in list(self.records.items()):
-            if not record["run_id"] and partition not in inventory.partitions:
-                del self.records[partition]  # it never had results, and what failed is gone
-        for partition in sorted(self.state.plan.expiring):
-            log.warning(
-                "Part of the input of %s was deleted. Its results are kept; --force recomputes them.", partition
-            )
-        for model in sorted(
-            self.config.models.keys() - {partition.model for partition in (*inventory.partitions, *self.records)}
-        ):
-            log.warning("[models.%s] matches no model in the input.", model)
-        if self.units:
-            settings = map(self.config.of, {unit.model for unit in self.units})
-            rows = [(one.id, msgspec.json.encode(one.result_changing()).decode()) for one in settings]
-            stored = shelf.read("settings")
-            if fresh := sorted(set(rows) - set(stored.iter_rows())):
-                shelf.replace("settings", stored.vstack(pl.DataFrame(fresh, schema=stored.schema, orient="row")))
 
     def _packed(self, units: list[Unit]) -> list[Task]:
         return pack(units, self.state.inventory, self.config, self.state.ledger, self.workers)
@@ -144,18 +90,22 @@ class _Run:
         unfinished = {unit.model for task in pending for unit in task.units}
         ready = {
             model: records
-            for model, records in by_model(self.records).items()
+            for model, records in by_model(self.books.records).items()
             if model not in unfinished and model in (self.selection.models or [model])
         }
         self._roll_up(ready, work)
         for model, records in ready.items():
-            if review := self.reviews.due(model, records):
+            if review := self.books.reviews.due(model, records):
                 self._work_of(model, work).review = review
         raised = []
-        for settlement, (files, alerts) in zip(work.values(), self.workers.map(settle, work.values())):
+        for settlement, (files, found) in zip(work.values(), self.workers.map(settle, work.values())):
             self.store.swap(settlement.model, files)
-            if alerts is not None and alerts.height:
-                raised.append(alerts)
+            if found and found.new_alerts.height:
+                raised.append(found.new_alerts)
+            for spot in found.blind_spots if found else ():
+                log.warning(
+                    "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", settlement.model, spot
+                )
         if raised:
             # A model's first run may span years, and what ended long ago is no news.
             news = pl.concat(raised).filter(pl.col("is_open") | pl.col("model").is_in(self.known_models))
@@ -178,7 +128,7 @@ class _Run:
 
         for written in self.workers.map(partial(evaluate_and_write, self.store.shelf.empty()), noted()):
             task = started.popleft()
-            self.result.problems += written.faults.values()
+            self.result.problems += (fault for fault in written.faults.values() if fault != REMNANT)
             for file in written.files:
                 self._work_of(file.model or "", work).fresh.append(file)
             for number, unit in enumerate(task.units):
@@ -188,39 +138,17 @@ class _Run:
                 elif unit.period == "day" and unit.date:
                     settlement.failed.append(unit.date)
             if task.units[0].period == "day":
-                self._record(task, written)
-
-    def _record(self, task: Task, written: Written) -> None:
-        self.remarks.append(written.remarks)
-        now, settings = utc_now(), task.settings.id
-        for number, unit in enumerate(task.units):
-            partition = unit.partitions[0]
-            assert partition.date
-            blank = dict.fromkeys(TABLES["partitions"].columns) | partition._asdict() | {"new_labels": False}
-            record = self.records.setdefault(partition, blank)
-            sources = self.state.inventory.partitions[partition]
-            if number in written.faults:
-                self.result.failed[partition] = written.faults[number]
-                record.update(status="failed", error=written.faults[number], files=record["files"] or len(sources))
-                continue
-            counts = written.counts[partition.model, partition.date]
-            if record["n"] is not None and counts["n"] > record["n"]:
-                record["label_delay"] = (self.reviews.latest[partition.model] - partition.date).days
-            record.update(counts, status="ok", error=None, files=len(sources), new_labels=False, settings=settings)
-            record.update(computed_at=now, run_id=self.result.run_id, fingerprint=fingerprint(sources))
-            self.result.computed[partition] = unit.reason
-            self.result.rows.update({name: count for name, count in counts.items() if name != "label_coverage"})
-            self.readable.add(partition)
-            self.reviews.changed(partition.model, partition.date)
-        if self.progress:
-            self.progress(len(self.result.computed) + len(self.result.failed), len(self.units))
+                self.remarks.append(written.remarks)
+                self.books.enter(task, written)
+                if self.progress:
+                    self.progress(len(self.result.computed) + len(self.result.failed), len(self.books.units))
 
     def _roll_up(self, ready: dict[str, Records], work: dict[str, Settlement]) -> None:
         marks = self.store.marks
         stale = [
             one
             for model, records in ready.items()
-            for one in stale_periods(model, records, self.config, marks, self.readable)
+            for one in stale_periods(model, records, self.config, marks, self.books.readable)
         ]
         self._evaluate(self._packed([period.unit for period in stale if not period.unavailable]), work)
         for period in stale:
@@ -233,7 +161,7 @@ class _Run:
     def _commit(self, finished: bool) -> None:
         result, shelf = self.result, self.store.shelf
         result.seconds = time.monotonic() - self.clock
-        shelf.replace("partitions", records_frame(self.records))
+        self.books.write()
         row = {
             "run_id": result.run_id,
             "started_at": self.started,

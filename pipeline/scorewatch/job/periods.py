@@ -56,7 +56,8 @@ def stale_periods(
             ):
                 continue
             notes = [f"the {period} is still open"] * (latest < last)
-            notes += ["some of its days were pruned"] * (f"pruned/{mark}" in marks)
+            pruned = set(marks.get(f"pruned/{mark}", "").split()) - {str(day.date) for day in days}
+            notes += [f"{date} was pruned" for date in sorted(pruned)]
             notes += [f"{day.date} failed and is left out" for day in days if day not in computed]
             unit = Unit(model, first, computed, "its days changed", period, "; ".join(notes) or None)
             yield StalePeriod(unit, made_from, tuple(day.date for day in computed if day.date and day not in readable))

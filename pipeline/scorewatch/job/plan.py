@@ -1,7 +1,7 @@
 """Work to do = what the input holds minus what is stored. Nothing here reads or writes a file."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,14 +37,30 @@ class Selection:
 class Plan:
     stale: dict[Partition, str] = field(default_factory=dict)  # selected or not, each with its reason
     current: set[Partition] = field(default_factory=set)  # its input is there, and is what the results came from
-    expiring: set[Partition] = field(default_factory=set)
+    eroded: set[Partition] = field(default_factory=set)  # some or all of its input was deleted, so its results stand
+    guarded: set[Partition] = field(default_factory=set)  # stale, but perhaps only a remnant of what it was
+    withdrawn: set[Partition] = field(
+        default_factory=set
+    )  # its rows have moved to other dates, or it only ever failed and is gone
 
 
 def fingerprint(sources: Sequence[Source]) -> str:
-    return " ".join(sorted(digest(source.path, source.version) for source in sources))
+    return " ".join(sorted(f"{digest(source.path)}:{digest(source.version)[:8]}" for source in sources))
 
 
-def plan(inventory: Inventory, records: Records, config: Config, forced: Selection | None, now: dt.datetime) -> Plan:
+def _versions(files: str | None) -> dict[str, str]:
+    return {file[:12]: file for file in (files or "").split()}
+
+
+def plan(
+    inventory: Inventory,
+    records: Records,
+    eroded: Collection[Partition],
+    config: Config,
+    forced: Selection | None,
+    now: dt.datetime,
+) -> Plan:
+    """`eroded` are the partitions that an earlier run found to have lost input."""
     oldest: dict[str, Partition] = {}
     for partition in inventory.partitions:
         oldest[partition.model] = min(partition, oldest.get(partition.model, partition))
@@ -54,13 +70,51 @@ def plan(inventory: Inventory, records: Records, config: Config, forced: Selecti
         record, files = records.get(partition), fingerprint(sources)
         if forced and partition in forced:
             result.stale[partition] = "forced" if record else "new"
-        elif record and partition == oldest[partition.model] and _is_expiring(record, files, sources, now):
-            result.expiring.add(partition)
-        elif reason := _why_stale(record, files, settings[partition.model]):
+            continue
+        if record and record["run_id"] and (partition in eroded or files != record["fingerprint"]):
+            before, after = _versions(record["fingerprint"]), _versions(files)
+            # Files that span dates are deleted for their age. So are the oldest date's, unless it was only
+            # just computed, which is when mistakes are taken back.
+            spanning = any(source.date is None for source in sources)
+            aged = partition == oldest[partition.model] and now - record["computed_at"] > dt.timedelta(days=1)
+            lost_some = bool(before.keys() - after.keys() and before.keys() & after.keys())
+            if partition in eroded or (lost_some and (spanning or aged)) or (spanning and aged):
+                if after.items() <= before.items():
+                    result.eroded.add(partition)
+                    continue
+                result.guarded.add(partition)
+        if reason := _why_stale(record, files, settings[partition.model]):
             result.stale[partition] = reason
         else:
             result.current.add(partition)
+    _without_input(result, inventory, records)
     return result
+
+
+def _without_input(result: Plan, inventory: Inventory, records: Records) -> None:
+    """If a date's files are all still there, its rows moved, unless they fell off the old end of a rolling file."""
+    earliest: dict[str, dt.date] = {}
+    versions: dict[str, str] = {}
+    first_dates = {
+        source: partition.date
+        for partition, sources in sorted(inventory.partitions.items(), reverse=True)
+        for source in sources
+    }
+    for source, date in first_dates.items():
+        if source.date is None and date and not source.error:
+            [(path, version)] = _versions(fingerprint([source])).items()
+            earliest[path], versions[path] = date, version
+    for partition in records.keys() - inventory.partitions.keys():
+        files = _versions(records[partition]["fingerprint"])
+        moved = (
+            partition.date
+            and not inventory.problems
+            and all(
+                path in earliest and (earliest[path] < partition.date or versions[path] == version)
+                for path, version in files.items()
+            )
+        )
+        (result.withdrawn if moved or not files else result.eroded).add(partition)
 
 
 def _why_stale(record: Mapping[str, Any] | None, files: str, settings: str) -> str:
@@ -73,13 +127,3 @@ def _why_stale(record: Mapping[str, Any] | None, files: str, settings: str) -> s
         "settings changed": record["settings"] not in (settings, None),
     }
     return ", ".join(reason for reason, holds in reasons.items() if holds)
-
-
-def _is_expiring(record: Mapping[str, Any], files: str, sources: Sequence[Source], now: dt.datetime) -> bool:
-    """A model's oldest date that has only lost files is being deleted for its age, not corrected.
-
-    Unless that is within a day of computing it from folders of its own, which is when mistakes are taken back.
-    """
-    if not record["fingerprint"] or not set(files.split()) < set(record["fingerprint"].split()):
-        return False
-    return now - record["computed_at"] > dt.timedelta(days=1) or any(source.date is None for source in sources)

@@ -1,12 +1,13 @@
-"""Remove stored results on request. Nothing else ever does."""
+"""Remove stored results."""
 
 import datetime as dt
 
 import polars as pl
 
 from scorewatch.config.settings import Config
+from scorewatch.inputs.batches import Partition
 from scorewatch.job.periods import bounds, mark_of
-from scorewatch.job.plan import Selection
+from scorewatch.job.plan import Records, Selection
 from scorewatch.job.state import by_model, read_records, records_frame, require_models
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
@@ -19,17 +20,9 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
     with Store.for_writing(config.output) as store:
         records = read_records(store.shelf)
         require_models(selection or Selection(), {partition.model for partition in records})
-        removed = {
-            partition: records.pop(partition) for partition in list(records) if selection and partition in selection
-        }
+        removed = {partition: record for partition, record in records.items() if selection and partition in selection}
         if not dry_run:
-            left = by_model(records)
-            for model, own in by_model(removed).items():
-                shelf = store.shelf.of(model)
-                _remove(
-                    shelf, store.marks, model, {p.date for p in own if p.date}, {p.date for p in left[model] if p.date}
-                )
-                store.swap(model, shelf.files)
+            remove(store, records, set(removed), pruned=True)
             if deleted_labels:
                 store.shelf.files = [file for file in store.shelf.files if not (file.origin and file.origin.gone)]
             if selection:
@@ -39,15 +32,26 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
     return records_frame(removed).select("model", "date", "n_rows")
 
 
-def _remove(shelf: Shelf, marks: dict[str, str], model: str, dates: set[dt.date], left: set[dt.date]) -> None:
+def remove(store: Store, records: Records, partitions: set[Partition], pruned: bool = False) -> None:
+    gone = by_model({partition: records.pop(partition) for partition in partitions})
+    for model, own in gone.items():
+        shelf, left = store.shelf.of(model), {p.date for p in records if p.date and p.model == model}
+        _remove_dates(shelf, store.marks, model, {p.date for p in own if p.date}, left, pruned)
+        store.swap(model, shelf.files)
+
+
+def _remove_dates(
+    shelf: Shelf, marks: dict[str, str], model: str, dates: set[dt.date], left: set[dt.date], pruned: bool
+) -> None:
     for period in ("week", "month"):
         touched, living = ({bounds(period, date)[0] for date in some} for some in (dates, left))
         shelf.drop(PERIOD_TABLES[period], touched - living)
         for first in touched:
             mark = mark_of(period, first, model)
-            if first in living:
-                marks[f"pruned/{mark}"] = ""
-            else:
+            if first in living and pruned:
+                own = (str(date) for date in sorted(dates) if bounds(period, date)[0] == first)
+                marks[f"pruned/{mark}"] = " ".join([*marks.get(f"pruned/{mark}", "").split(), *own])
+            elif first not in living:
                 marks.pop(mark, None)
                 marks.pop(f"pruned/{mark}", None)
     for table in {file.table for file in shelf.files} - {"metrics_weekly", "metrics_monthly"}:

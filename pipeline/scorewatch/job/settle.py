@@ -10,7 +10,7 @@ from scorewatch.job import restatements
 from scorewatch.job.evaluate import Remarks, evaluate_task
 from scorewatch.job.periods import StalePeriod
 from scorewatch.job.tasks import Task, Unit
-from scorewatch.monitor.review import Review, review
+from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES
 from scorewatch.rows import Array
@@ -64,8 +64,8 @@ class Settlement:
     review: Review | None = None
 
 
-def settle(work: Settlement) -> tuple[list[StoredFile], pl.DataFrame | None]:
-    """The model's files from now on, and its new alerts."""
+def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed | None]:
+    """The model's files from now on, and what its review found."""
     shelf = Shelf(work.shelf.folder, work.shelf.generation, list(work.shelf.files))
     fresh = Shelf(shelf.folder, shelf.generation, list(work.fresh))
     for period, table in PERIOD_TABLES.items():

@@ -10,7 +10,7 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition, Place
-from scorewatch.inputs.discover import discover
+from scorewatch.inputs.discover import discover_predictions
 from scorewatch.inputs.inventory import Inventory, Surveys, require_slice_columns, take_inventory
 from scorewatch.job.one_shot import require_data
 from scorewatch.job.plan import Plan, Records, Selection, plan
@@ -29,6 +29,7 @@ class State:
     ledger: Ledger
     records: Records
     plan: Plan
+    eroded_before: set[Partition]
     surveys_changed: bool
 
 
@@ -42,18 +43,22 @@ def take_stock(
     config: Config, stored: Shelf, target: Shelf, workers: Workers, selection: Selection, force: bool = False
 ) -> State:
     """New label files are copied to `target`; nothing else is written."""
-    sources, known = discover(input_of(config), config.columns), _surveys(stored)
+    sources, known = discover_predictions(input_of(config), config), _surveys(stored)
     inventory = take_inventory(sources, config, workers, need_date=True, known=known)
-    require_data(inventory, sources, config)
     records = read_records(stored)
+    if not records:
+        require_data(inventory, sources, config)
+    elif not inventory.partitions and not inventory.problems:
+        inventory.problems.append(f"There are no predictions in {config.input}. The stored results stand.")
     require_models(selection, {partition.model for partition in (*inventory.partitions, *records)})
     ledger = refresh(config, stored, target, workers)
     for partition in ledger.touched & records.keys():
         records[partition]["new_labels"] = True
-    work = plan(inventory, records, config, selection if force else None, utc_now())
+    eroded = {Partition(*row) for row in stored.read("_eroded").iter_rows()}
+    work = plan(inventory, records, eroded, config, selection if force else None, utc_now())
     if work.stale:
         require_slice_columns(inventory, config)
-    return State(inventory, ledger, records, work, inventory.surveys != known)
+    return State(inventory, ledger, records, work, eroded, inventory.surveys != known)
 
 
 def require_models(selection: Selection, known: set[str]) -> None:

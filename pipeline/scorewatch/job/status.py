@@ -1,5 +1,7 @@
 """Questions about the job that change nothing: what is stale, and what other alert settings would have raised."""
 
+import logging
+
 import polars as pl
 
 from scorewatch import executors
@@ -15,6 +17,8 @@ from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
 from scorewatch.storage import open_folder
+
+log = logging.getLogger(__name__)
 
 
 def _look(config: Config, stored: Shelf, selection: Selection, force: bool = False) -> State:
@@ -36,6 +40,8 @@ def status(config: Config, selection: Selection) -> pl.DataFrame:
     state = _look(config, shelf, selection) if config.input else None
     records = state.records if state else read_records(shelf)
     stale = state.plan.stale if state else {}
+    for problem in (*state.inventory.problems, *state.ledger.problems) if state else ():
+        log.warning("%s", problem)
     waiting = set[Partition]()
     for model in {partition.model for partition, record in records.items() if record["n_unlabelled"]}:
         history = History(shelf.of(model), model, config.of(model))
@@ -55,7 +61,7 @@ def status(config: Config, selection: Selection) -> pl.DataFrame:
         else:
             gone = state and partition not in state.plan.current
             said = (
-                "waiting for labels" if partition in waiting else "ok",
+                "waiting for labels" if partition in waiting and not gone else "ok",
                 "its input is gone, wholly or in part" if gone else None,
             )
         rows.append((*partition, *said, *(record.get(name) for name in ("n_rows", "label_coverage", "computed_at"))))

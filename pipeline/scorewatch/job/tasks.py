@@ -28,10 +28,11 @@ class Unit:
     reason: str = ""
     period: str = "day"
     note: str | None = None
+    least_rows: int = 0  # with fewer, it is a remnant of expired input, and its stored results stand
 
     @classmethod
-    def of(cls, partition: Partition, reason: str = "") -> "Unit":
-        return cls(partition.model, partition.date, (partition,), reason)
+    def of(cls, partition: Partition, reason: str = "", least_rows: int = 0) -> "Unit":
+        return cls(partition.model, partition.date, (partition,), reason, least_rows=least_rows)
 
     def order(self) -> tuple[str, dt.date]:
         return self.model, self.date or dt.date.min

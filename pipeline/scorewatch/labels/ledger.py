@@ -1,6 +1,7 @@
 """The store's copy of the label tables. Each label file is read once, and its labels outlive it."""
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +9,7 @@ from functools import partial
 import msgspec
 import polars as pl
 
-from scorewatch.config.settings import Config, Settings, digest
+from scorewatch.config.settings import Config, Labels, Settings, digest
 from scorewatch.errors import InputError
 from scorewatch.executors import Workers
 from scorewatch.inputs import values
@@ -33,7 +34,9 @@ def _source_of(settings: Settings) -> tuple[str, Settings]:
     """Where labels are, and settings that name the label table's columns."""
     labels, names = settings.labels, settings.columns
     own = {"id": labels.id or names.id, "label": labels.label or names.label, "date": labels.date or names.date}
-    return labels.input, Settings(columns=type(names)(model=names.model, **own), timezone=settings.timezone)
+    return labels.input, Settings(
+        columns=type(names)(model=names.model, **own), timezone=settings.timezone, labels=Labels(date=labels.date)
+    )
 
 
 @dataclass
@@ -54,7 +57,12 @@ def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> L
         if not location:
             continue
         before = ledger.of(owner)
-        after = _copied(location, table, owner, before, target, workers, ledger.problems)
+        seen_from_store = location if "://" in location + config.output else os.path.relpath(location, config.output)
+        # The copies of a table that is no longer the one configured are dropped, not kept as deleted files are.
+        own = [part for part in before if part.file.origin and part.file.origin.table == seen_from_store.rstrip("/")]
+        after = _copied(
+            location, table, Origin(owner, seen_from_store.rstrip("/"), "", ""), own, target, workers, ledger.problems
+        )
         indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
         if after != before:
             ledger.touched |= _touched(before, after, parts_of(stored, indexed), workers.memory)
@@ -66,7 +74,7 @@ def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> L
 def _copied(
     location: str,
     table: Settings,
-    owner: str | None,
+    root: Origin,
     before: list[Part],
     target: Shelf,
     workers: Workers,
@@ -75,7 +83,7 @@ def _copied(
     sources = discover(location, table.columns)
     if not sources:
         log.warning("There are no label files in %s.", location)
-    origins = {source: Origin(owner, source.path, digest(table, source.version)) for source in sources}
+    origins = {source: Origin(root.owner, root.table, source.path, digest(table, source.version)) for source in sources}
     known = {part.file.origin for part in before}
     fresh = [(source, origin) for source, origin in origins.items() if origin not in known]
     added, replaced = [], set()
@@ -116,8 +124,8 @@ def _copy(table: Settings, shelf: Shelf, work: tuple[Source, Origin]) -> list[St
 
 def _labels_in(batch: Batch, source: Source, table: Settings) -> pl.DataFrame:
     names = table.columns
-    for role, name in (("id", names.id), ("label", names.label)):
-        if not batch.has(name):
+    for role, name in (("id", names.id), ("label", names.label), ("date", table.labels.date)):
+        if name and not batch.has(name):
             raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
     labels, models = batch.coded(names.label), batch.coded(names.model)
     at = pl.Series([source.date], dtype=pl.Date).cast(pl.Datetime("us")).new_from_index(0, len(batch))

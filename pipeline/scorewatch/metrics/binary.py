@@ -121,7 +121,12 @@ def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataF
     mean_score = sums["score_sum"] / weight
     units = np.concatenate([slicing.unit_of_group() for slicing in sample.slicings])
     columns = {
-        **row_counts(sums["row_confusion"].sum(axis=1), left_out, weight, tn2 + fn2 + fp2 + tp2),
+        **row_counts(
+            sums["row_confusion"].sum(axis=1),
+            left_out,
+            np.stack([negatives, positives]).T,
+            np.stack([tn2 + fp2, tp2 + fn2]).T,
+        ),
         **{"positives": positives, "negatives": negatives, "tp": tp, "fp": fp, "fn": fn, "tn": tn},
         **intervals.wilson("accuracy", tp + tn, fp + fn, tp2 + tn2, fp2 + fn2),
         **intervals.wilson("precision", tp, fp, tp2, fp2),

@@ -61,12 +61,17 @@ class Sample:
 
     def left_out(self) -> dict[str, Array]:
         counts = {name: np.zeros(self.group_count, np.int64) for name in ("n_unlabelled", "n_invalid")}
+        waiting = np.zeros((2, self.group_count))  # the unlabelled rows' weights, and their squares
         for chunk in self.spool.chunks:
-            label = chunk.load(["label"])["label"]
-            if label.min() < 0:
-                for name, code in zip(counts, (UNLABELLED, INVALID)):
-                    counts[name] += self.count(keep(chunk.load(self.groups), label == code))
-        return counts
+            if chunk.load(["label"])["label"].min() < 0:
+                rows = chunk.load(name for name in ("label", "weight", *self.groups) if name in chunk.columns)
+                unlabelled = keep(rows, rows["label"] == UNLABELLED)
+                found = self.count(unlabelled)
+                counts["n_unlabelled"] += found
+                counts["n_invalid"] += self.count(keep(rows, rows["label"] == INVALID))
+                weight = unlabelled.get("weight")
+                waiting += found if weight is None else [self.count(unlabelled, weight**power) for power in (1, 2)]
+        return counts | {"unlabelled_weight": waiting[0], "unlabelled_squares": waiting[1]}
 
 
 def frame_of(columns: dict[str, Array], why: notes.Reasons | None = None) -> pl.DataFrame:
@@ -88,14 +93,25 @@ def class_table(classes: int, counts: dict[str, Array], ranking: dict[str, Array
     )
 
 
-def row_counts(n: Array, left_out: dict[str, Array], weight: Array, squares: Array) -> dict[str, Array]:
-    n = n.astype(np.int64)
+def row_counts(n: Array, left_out: dict[str, Array], weights: Array, squares: Array) -> dict[str, Array]:
+    """`weights` and their `squares` are [group, class]."""
+    n, unlabelled = n.astype(np.int64), left_out["n_unlabelled"]
+    weight, square = weights.sum(axis=1), squares.sum(axis=1)
     return {
         "group": np.arange(len(n), dtype=np.uint32),
-        "n_rows": n + left_out["n_unlabelled"] + left_out["n_invalid"],
+        "n_rows": n + unlabelled + left_out["n_invalid"],
         "n": n,
-        **left_out,
-        "label_coverage": n / (n + left_out["n_unlabelled"]),
+        "n_unlabelled": unlabelled,
+        "n_invalid": left_out["n_invalid"],
+        "label_coverage": n / (n + unlabelled),
         "weight": weight,
-        "n_effective": np.where(squares > 0, weight**2 / squares, 0),
+        "n_effective": _effective(weight, square),
+        "n_effective_rarest": _effective(weights, squares).min(axis=1),
+        "n_effective_valid": _effective(
+            weight + left_out.get("unlabelled_weight", 0), square + left_out.get("unlabelled_squares", 0)
+        ),
     }
+
+
+def _effective(weight: Array, squares: Array) -> Array:
+    return np.where(squares > 0, weight**2 / squares, 0)

@@ -167,7 +167,9 @@ def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Arr
             for side, other in ((support, support), (predicted, predicted), (support, predicted))
         ]
         columns = {
-            **row_counts(grid(confusion, "actual", "n").sum(axis=1), left_out, weight, hit_squares + miss_squares),
+            **row_counts(
+                grid(confusion, "actual", "n").sum(axis=1), left_out, support, grid(confusion, "actual", "square")
+            ),
             **intervals.wilson("accuracy", hits, fn.sum(axis=1), hit_squares, miss_squares),
             "accuracy": hits / weight,
             "mcc": beyond_chance / np.sqrt(np.where(spread[0] * spread[1] > 0, spread[0] * spread[1], np.nan)),

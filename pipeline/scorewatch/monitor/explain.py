@@ -8,6 +8,7 @@ import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
+from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.metrics.evaluation import frame_of
 from scorewatch.monitor.history import GROUP, History
 from scorewatch.results.shelf import Shelf
@@ -30,18 +31,29 @@ def explain(
     if date not in history.dates:
         raise UsageError(f"{model} has no results for {date}. `scorewatch status` shows what is stored.")
     day = history.dates.index(date)
-    metric = metric or ("accuracy" if np.isnan(history.overall("threshold")[day]) else "roc_auc")
+    thresholds = history.overall("threshold")
+    metric = metric or ("accuracy" if np.isnan(thresholds[day]) else "roc_auc")
+    if np.isnan(thresholds[day]) and metric not in ("accuracy", "log_loss", "brier"):
+        raise UsageError(
+            f"{model} has several classes, and a mean over classes cannot be split. Use accuracy, log_loss or brier."
+        )
     if metric not in EXPLAINABLE:
         raise UsageError(
             f"Cannot explain {metric!r}{suggestion(metric, EXPLAINABLE)}. Choose from: {', '.join(EXPLAINABLE)}."
         )
     baseline = next(era.labelled_baseline for era in history.eras if day in era.days)
     reference = [history.dates[other] for other in baseline if other < day or day < baseline[0]]
+    if not reference:
+        raise ScorewatchError(f"{model} has no labelled baseline date before {date} to compare it with.")
+    if metric in FORMULAS.keys() - {"positive_rate"} and np.ptp(thresholds[[*baseline, day]]) > 0:
+        raise ScorewatchError(
+            f"The threshold of {model} has changed since its baseline, so {metric} is not comparable."
+        )
     rows = shelf.read("score_counts" if metric == "roc_auc" else "metrics", dates=[*reference, date])
     rows = rows.with_columns(after=pl.col("date") == date)
     # A slicing can only explain the change if every date that is compared has it.
     days = rows.group_by("slice").agg(pl.col("date").n_unique())
-    usable = sorted(days.filter(pl.col("date") == len(reference) + 1)["slice"]) if reference else []
+    usable = sorted(days.filter(pl.col("date") == len(reference) + 1)["slice"])
     for name in set(slices) - set(usable) if usable else ():
         raise UsageError(f"The slice {name!r} is not stored for all these dates. Choose from: {', '.join(usable)}.")
     candidates = slices or [name for name in usable if name != "all"] or usable

@@ -9,6 +9,7 @@ import polars as pl
 from scorewatch.config.settings import Config, Gate
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.metrics.groups import slice_name
+from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
 from scorewatch.monitor.history import GROUP, History
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import TABLES
@@ -33,13 +34,36 @@ def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFram
             raise UsageError(f"A gate names the unknown metric {gate.metric!r}{suggestion(gate.metric, figures)}.")
     partitions = shelf.read("partitions")
     stored = sorted(set(partitions["model"]))
-    mature = {model: _mature_dates(History(shelf.of(model), model, config.of(model))) for model in stored}
+    histories = {model: History(shelf.of(model), model, config.of(model)) for model in stored}
+    mature = {model: _mature_dates(history) for model, history in histories.items()}
+
+    def obstacle(models: list[str], date: dt.date | None) -> str | None:
+        """Why an earlier date's figures must not pass for the present."""
+        for model in models:
+            if model not in stored:
+                return (
+                    f"no results are stored for the model {model!r}{suggestion(model, stored)}"
+                    if model
+                    else "no results are stored"
+                )
+        if date is None:
+            return "no date has mature labels"
+        later = partitions.filter(pl.col("model").is_in(models), pl.col("date") >= date)
+        if (failed := later.filter(status="failed")).height:
+            return f"the predictions of {failed['date'][-1]} could not be evaluated"
+        latest = later.filter(model=models[0]).row(-1, named=True)
+        if latest["n_invalid"] and latest["n_invalid"] == latest["n_rows"]:
+            return f"every row of {latest['date']} is invalid"
+        if (latest["date"] - date).days > (config.of(models[0]).labels.delay_days or 0) + PATIENCE_DAYS_FOR_A_TABLE:
+            return f"no later date has mature labels, up to {latest['date']}; if they are only slow, set delay_days"
+        return None
+
     verdicts: list[dict[str, Any]] = []
     for gate in config.gates:
         models = [gate.model] if gate.model else [model for model in only or stored if model != gate.versus]
         for model in (model for model in models or [""] if not only or model in only):
             dates = mature.get(model, set()) & mature.get(gate.versus or model, set())
-            failed = partitions.filter(pl.col("model").is_in([model, gate.versus]), status="failed")["date"]
+            date = max(dates, default=None)
             asked = {
                 "model": model or None,
                 "slice": _slice_of(gate),
@@ -48,9 +72,8 @@ def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFram
                 "min": gate.min,
                 "max": gate.max,
             }
-            verdicts += (
-                asked | verdict for verdict in _judged(gate, shelf, model, max(dates, default=None), set(failed))
-            )
+            why_not = obstacle([model, *filter(None, [gate.versus])], date)
+            verdicts += (asked | verdict for verdict in _judged(gate, shelf, model, date, why_not))
     if not verdicts:
         raise UsageError(f"No gate applies to {', '.join(only)}.")
     return pl.DataFrame(verdicts, schema=VERDICT)
@@ -71,15 +94,12 @@ def _slice_of(gate: Gate) -> str:
 
 
 def _judged(
-    gate: Gate, shelf: Shelf, model: str, date: dt.date | None, failed: set[dt.date]
+    gate: Gate, shelf: Shelf, model: str, date: dt.date | None, obstacle: str | None
 ) -> Iterator[dict[str, Any]]:
     chosen = None if gate.slice_value is None else str(gate.slice_value)
     failing = {"date": date, "slice_value": chosen or ("all" if gate.slice == "all" else None), "passed": False}
-    if date is None:
-        yield failing | {"note": "no date has mature labels"}
-        return
-    if failed and max(failed) >= date:
-        yield failing | {"note": f"the predictions of {max(failed)} could not be evaluated"}
+    if obstacle or date is None:
+        yield failing | {"note": obstacle}
         return
 
     def groups(name: str) -> pl.DataFrame:

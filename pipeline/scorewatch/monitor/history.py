@@ -16,6 +16,7 @@ BASELINE_DATES = 14
 GROUP = ["slice", "slice_value"]
 FIGURES = (
     *("n_rows", "n", "n_unlabelled", "n_invalid", "n_effective", "label_coverage", "threshold"),
+    *("n_effective_rarest", "n_effective_valid"),
     *("positive_rate", "mean_score", "accuracy", "roc_auc", "roc_auc_se"),
 )
 
@@ -55,10 +56,7 @@ class History:
 
     @cached_property
     def size(self) -> Array:
-        """Each row's valid predictions, labelled or not, discounted for unequal weights as its labelled ones are."""
-        n, effective = self.figure("n"), self.figure("n_effective")
-        valid = n + self.figure("n_unlabelled")
-        return np.where(effective > 0, valid * effective / np.maximum(n, 1), valid)
+        return self.figure("n_effective_valid")
 
     def rows_of(self, frame: pl.DataFrame) -> Array:
         """For each row of another of the model's tables, its row in `metrics`. Keys mostly come in runs."""
@@ -104,6 +102,17 @@ class History:
             eras.append(Era(days, baseline, with_labels, bool(len(baseline) and baseline[-1] < stop - 1)))
         return eras
 
+    def blind_spots(self) -> list[str]:
+        """What is configured but cannot raise an alert."""
+        era, chosen = self.eras[-1], self.settings.drift.baseline
+        if chosen and not any(chosen.first <= date <= chosen.last for date in self.dates):
+            return [f"its baseline, {chosen.first} to {chosen.last}, holds none of its dates"]
+        slices = self.metrics["slice"]
+        lacking = set(slices.filter(self.day == era.days[-1]).unique()) - set(
+            slices.filter(np.isin(self.day, era.baseline)).unique()
+        )
+        return [f"its baseline lacks the slice {name!r}" for name in sorted(lacking)]
+
     @cached_property
     def usual_coverage(self) -> Array:
         """The share of rows that end up labelled, told from the better-covered dates of each baseline."""
@@ -119,9 +128,16 @@ class History:
     def covered(self) -> Array:
         """Whether each date has as many of its labels as dates usually get."""
         usual, n = self.usual_coverage, self.overall("n")
+        coverage = np.nan_to_num(self.overall("label_coverage"))
         chance = 5 * np.sqrt(usual * (1 - usual) / np.maximum(n + self.overall("n_unlabelled"), 1))
-        enough = usual - chance - 0.15 * np.minimum(usual, 1 - usual)
-        return np.where(n > 0, self.overall("label_coverage") >= enough, False)
+        rarest = self.overall("n_effective_rarest") / np.maximum(self.overall("n_effective"), 1)
+        # So few that the rarest class would hardly notice if all were its own.
+        harmless = 0.05 * rarest * usual
+        # A small shortfall that has been the same for two weeks is how things are now, not labels on their way.
+        lately = np.lib.stride_tricks.sliding_window_view(np.append(np.ones(BASELINE_DATES), coverage), BASELINE_DATES)
+        steady = np.sort(lately[:-1])[:, BASELINE_DATES * 3 // 4] - coverage <= harmless + chance
+        tolerated = np.maximum(0.15 * np.minimum(usual, 1 - usual), np.where(steady, 10, 1) * harmless)
+        return np.where(n > 0, coverage >= usual - chance - tolerated, False)
 
     @cached_property
     def mature(self) -> Array:

@@ -11,7 +11,8 @@ from scorewatch.monitor.deviation import Deviation, Normal, deviation, flagged
 from scorewatch.monitor.series import Family, Watched
 from scorewatch.rows import Array
 
-LULL = 3  # dates without a flag after which an incident has ended
+LULL = 3  # dates that look normal, after which an incident has ended
+LONGEST_SILENCE = 28  # dates without a flag that end it anyway
 MOST_ALERTS, MOST_NAMED = 5, 3  # for one family on one date, and in one message
 
 
@@ -49,13 +50,18 @@ def judge(family: Family, watched: Watched) -> Iterator[Alert]:
     tests = np.where(np.arange(groups * points) < points, points, np.maximum(tested, 1))
     chance = history.settings.alerts.false_alert_rate * family.budget / 2 / tests
     flags = flagged(found, family.effect, chance, family.direction).reshape(-1, groups, points)
-    last_told: dict[int, tuple[int, dt.date]] = {}
+    last_told: dict[int, tuple[int, int, dt.date]] = {}  # group -> the date, the series that showed it, and `since`
+
+    def is_ongoing(told: int, series: int, date: int) -> bool:
+        between = found.shift[told + 1 : date, series] * np.sign(found.shift[told, series])
+        return date - told <= LONGEST_SILENCE and int(np.sum(between < family.effect / 2)) < LULL
+
     for date in np.flatnonzero(flags.any(axis=(1, 2))).tolist():
         day = _Day(family, watched, found, flags[date], date, first + date)
-        ongoing = {group: since for group, (told, since) in last_told.items() if date - told <= LULL}
-        for group, folded in day.incidents(0 in ongoing):
-            alert = day.alert(group, folded, ongoing.get(group))
-            last_told[group] = date, alert.since
+        last_told = {group: last for group, last in last_told.items() if is_ongoing(last[0], last[1], date)}
+        for group, folded in day.incidents(0 in last_told):
+            alert = day.alert(group, folded, last_told[group][2] if group in last_told else None)
+            last_told[group] = date, group * points + int(day.point[group]), alert.since
             yield alert
 
 

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -32,8 +33,13 @@ class Review(msgspec.Struct, frozen=True):
     longest_label_delay: int | None
 
 
-def review(shelf: Shelf, spec: Review) -> pl.DataFrame:
-    """Update the model's shelf. Returns the latest row of each incident that was not there before."""
+class Reviewed(NamedTuple):
+    new_alerts: pl.DataFrame  # the latest row of each incident that was not there before
+    blind_spots: list[str]
+
+
+def review(shelf: Shelf, spec: Review) -> Reviewed:
+    """Update the model's shelf."""
     history = History(shelf, spec.model, spec.settings)
     stale = list(stale_blocks(history, spec.changed_since))
     for table in DERIVED:
@@ -46,7 +52,14 @@ def review(shelf: Shelf, spec: Review) -> pl.DataFrame:
     before, now = shelf.read("alerts"), alerts_of(history, pl.concat(shares), spec)
     if not now.equals(before):
         shelf.replace("alerts", now, spec.model)
-    return _new_incidents(before, now, history) if now.height else now
+    blind_spots = history.blind_spots() if history.dates else []
+    if history.dates and history.eras[-1].complete and spec.settings.drift.features:
+        last = history.dates[history.eras[-1].baseline[-1]]
+        watched = {name for frame in shares for name in frame["feature"].filter(frame["date"] <= last).unique()}
+        blind_spots += [
+            f"its baseline lacks the feature {name!r}" for name in spec.settings.drift.features if name not in watched
+        ]
+    return Reviewed(_new_incidents(before, now, history) if now.height else now, blind_spots)
 
 
 def stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tuple[Era, Array]]:

@@ -77,17 +77,17 @@ def families(watched: Watched, shares: pl.DataFrame) -> Iterator[Family]:
 def _performance(watched: Watched) -> Iterator[Family]:
     history, era = watched.history, watched.era
     effects, baseline = history.settings.alerts.min_effect, era.labelled_baseline - era.days[0]
-    size, rate, score, auc, error, accuracy = watched.figures(
-        "n_effective", "positive_rate", "mean_score", "roc_auc", "roc_auc_se", "accuracy"
+    size, rarest, rate, score, auc, error, accuracy = watched.figures(
+        "n_effective", "n_effective_rarest", "positive_rate", "mean_score", "roc_auc", "roc_auc_se", "accuracy"
     )
     mature = history.mature[era.days][:, None, None]
     several_classes = np.isnan(rate) & ~np.isnan(accuracy)
-    # With several classes there is no one rate, so the variance is that of an even split.
-    positives = size * np.where(several_classes, 0.5, rate)
-    negatives = size - positives
-    enough = np.minimum(positives, negatives) >= FEWEST_IN_CLASS - 1e-9
+    others = np.maximum(size - rarest, rarest)
+    # The whole is judged even on very few, which the seven-date window then adds up.
+    fewest = np.where(np.arange(size.shape[1]) > 0, FEWEST_IN_CLASS, 2)[:, None]
+    enough = rarest >= fewest - 1e-9
     # A small sample that ranks well by luck also understates its own error, so the usual AUC sets a floor.
-    floor = auc_variance(_mean(auc[baseline]), positives, negatives)
+    floor = auc_variance(np.minimum(_mean(auc[baseline]), 1 - 1 / (2 + rarest)), rarest, others)
     yield Family(
         "performance",
         "roc_auc",
@@ -100,20 +100,21 @@ def _performance(watched: Watched) -> Iterator[Family]:
         show="{:.3f}".format,
     )
     if several_classes.any():
-        value = np.where(mature & enough, accuracy, np.nan)
+        value = np.where(mature & (size >= WATCHED_ROWS), accuracy, np.nan)
         yield Family("performance", "accuracy", lambda _: "Accuracy", value, 0.25 / size, baseline, effects.roc_auc, -1)
         return
     raw = bool(history.raw[era.days[0]])
     offset = np.zeros_like(score) if raw else _logit(np.clip(score, 1e-9, 1 - 1e-9))
-    value = np.log((positives + 0.5) / (negatives + 0.5)) - offset
-    # Judged by the counts that were due, so that a class that vanishes is noticed too.
-    due = size * _mean(rate[baseline]), size * (1 - _mean(rate[baseline]))
-    variance = 2 / (positives + due[0]) + 2 / (negatives + due[1])
+    # Judged by the rows that were due, so that a class that vanishes is noticed too.
+    due, usual = size * _mean((rarest / size)[baseline]), _mean(rate[baseline])
+    half_a_row = 0.5 * np.minimum(usual, 1 - usual) / due
+    value = np.log((rate + half_a_row) / (1 - rate + half_a_row)) - offset
+    variance = 2 / (rarest + due) + 1 / np.maximum(others, due)
     yield Family(
         "performance",
         "positive_rate",
         lambda _: "The positive rate",
-        np.where(mature & (np.minimum(*due) >= FEWEST_IN_CLASS), value, np.nan),
+        np.where(mature & (due >= fewest), value, np.nan),
         variance,
         baseline,
         effects.calibration,
@@ -127,8 +128,11 @@ def _data(watched: Watched) -> Iterator[Family]:
     effects, baseline = watched.history.settings.alerts.min_effect, watched.era.baseline - watched.era.days[0]
     rows, invalid = watched.figures("n_rows", "n_invalid")
     # A group with no row had no predictions, unless its whole slicing was not computed on that date.
-    slicing = watched.keys["slice"].rle_id().to_numpy()
-    computed = np.logical_or.reduceat(~np.isnan(rows), np.flatnonzero(np.diff(slicing, prepend=-1)), axis=1)[:, slicing]
+    history = watched.history
+    slicing = history.groups["slice"].rle_id().to_numpy()
+    present = np.zeros((len(history.dates), slicing[-1] + 1, 1), bool)
+    present[history.day, slicing[history.group]] = True
+    computed = present[watched.era.days][:, slicing[watched.groups]]
     count = np.where(computed, np.nan_to_num(rows), np.nan) + 0.5
     yield Family(
         "data",

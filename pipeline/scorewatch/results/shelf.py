@@ -37,6 +37,7 @@ class Origin(msgspec.Struct, frozen=True):
     """The label file that a stored file is a copy of."""
 
     owner: str | None  # the model, if it has a label table of its own
+    table: str  # where the label table is, seen from the store
     path: str
     version: str
     gone: bool = False

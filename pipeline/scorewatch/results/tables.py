@@ -85,6 +85,8 @@ _METRICS: Columns = {
     **_ROWS,
     "weight": (NUMBER, "The evaluated rows' total weight; equal to n without weights."),
     "n_effective": (NUMBER, "Unweighted rows that would be as informative: (sum of weights)^2 / sum of squares."),
+    "n_effective_rarest": (NUMBER, "The same, for the class that has least."),
+    "n_effective_valid": (NUMBER, "The same, for the evaluated and the unlabelled rows together."),
     **_CLASSES,
     **_COUNTS,
     **_metrics(*METRICS, intervals=True),
@@ -245,6 +247,7 @@ TABLES = {
         "The partitions within each input file whose path does not tell.",
         {"path": (TEXT, ""), "version": (TEXT, ""), **_PARTITION},
     ),
+    "_eroded": Table("The partitions whose input has been deleted, wholly or in part.", _PARTITION),
     "_ids": Table("The ids of each date, to tell which dates a new label touches.", _PARTITION | _IDS),
     "_labels": Table("A copy of each label file.", _IDS | {"model": (TEXT, ""), "label": (TEXT, ""), "at": (TIME, "")}),
     "_shares": Table(

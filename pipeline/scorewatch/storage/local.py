@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import io
 import logging
 import os
 import re
@@ -60,7 +59,9 @@ class LocalFolder:
             path = prefix + name
             try:
                 if not child.is_dir():
-                    yield _entry(path, child.stat())
+                    # A link such as `latest.parquet` to a file beside it would count its rows twice.
+                    if not child.is_symlink() or str(Path(child.path).readlink()) not in children:
+                        yield _entry(path, child.stat())
                 elif not enter(name):
                     yield Entry(path + "/")
                 elif not child.is_symlink():
@@ -74,10 +75,14 @@ class LocalFolder:
         return any(os.access(parent / name, os.F_OK) for parent in self._root.resolve().parents)
 
     def open(self, path: str, size: int) -> Any:
-        if size > WHOLE_FILE_BYTES:
-            return pa.OSFile(os.fsencode(self._full(path)))
-        with io.FileIO(self._full(path)) as file:
-            return pa.BufferReader(file.readall())
+        if size <= WHOLE_FILE_BYTES:
+            descriptor = os.open(self._full(path), os.O_RDONLY)
+            try:
+                if len(content := os.read(descriptor, size + 1)) == size:
+                    return pa.BufferReader(content)
+            finally:
+                os.close(descriptor)
+        return pa.OSFile(os.fsencode(self._full(path)))
 
     def fetch(self, path: str) -> str:
         return self._full(path)

@@ -1,0 +1,130 @@
+"""A run's record of each partition: what it found at the start, and what became of each that it read."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+import msgspec
+import polars as pl
+
+from scorewatch.config.settings import Config
+from scorewatch.inputs.batches import Partition
+from scorewatch.job.evaluate import REMNANT
+from scorewatch.job.plan import Selection, fingerprint
+from scorewatch.job.prune import remove
+from scorewatch.job.reviews import ReviewBook
+from scorewatch.job.settle import Written
+from scorewatch.job.state import State, records_frame, surveys_frame, utc_now
+from scorewatch.job.tasks import Task, Unit
+from scorewatch.results.store import Store
+from scorewatch.results.tables import TABLES
+
+log = logging.getLogger(__name__)
+REMNANT_SHARE = 0.9  # of the rows that it had
+
+
+@dataclass
+class RunResult:
+    run_id: str
+    computed: dict[Partition, str] = field(default_factory=dict)  # each with the reason
+    failed: dict[Partition, str] = field(default_factory=dict)  # each with its error
+    unchanged: int = 0
+    problems: list[str] = field(default_factory=list)  # every error, also those that belong to no one partition
+    rows: Counter[str] = field(default_factory=Counter)  # n_rows, n, n_unlabelled and n_invalid, as computed
+    new_alerts: pl.DataFrame = field(default_factory=TABLES["alerts"].schema.to_frame)
+    seconds: float = 0
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+class Books:
+    def __init__(self, config: Config, store: Store, state: State, selection: Selection, result: RunResult) -> None:
+        self._store, self._state, self._result = store, state, result
+        plan, self.records = state.plan, state.records
+        self.readable, self._eroded = set(plan.current), plan.eroded | (state.eroded_before & plan.stale.keys())
+        self._eroded_stored = set(state.eroded_before)
+        self.units = [
+            Unit.of(
+                partition,
+                why,
+                int(self.records[partition]["n_rows"] * REMNANT_SHARE) if partition in plan.guarded else 0,
+            )
+            for partition, why in plan.stale.items()
+            if partition in selection
+        ]
+        result.unchanged = sum(p in selection for p in state.inventory.partitions.keys() - plan.stale.keys())
+        result.problems += [*state.inventory.problems, *state.ledger.problems]
+        self._tell_of_lost_input()
+        remove(store, self.records, {partition for partition in plan.withdrawn if partition in selection})
+        self._note_input(config)
+        self.reviews = ReviewBook(
+            config, store.marks, [*self.records, *state.inventory.partitions], selection, utc_now()
+        )
+
+    def _tell_of_lost_input(self) -> None:
+        state = self._state
+        for partition in sorted((state.plan.eroded - state.eroded_before) & state.inventory.partitions.keys()):
+            log.warning(
+                "Part of the input of %s was deleted. Its results are kept; --force recomputes them.", partition
+            )
+        if late := sorted(state.ledger.touched & state.plan.eroded):
+            log.warning(
+                "New labels for %d partition(s), such as %s, came after the input was deleted, and are not applied.",
+                len(late),
+                late[-1],
+            )
+        for partition in sorted(p for p in state.plan.withdrawn if self.records[p]["run_id"]):
+            log.warning("The files that held %s no longer do, so its results are removed.", partition)
+
+    def _note_input(self, config: Config) -> None:
+        shelf, state = self._store.shelf, self._state
+        shelf.files = [file for file in shelf.files if file.table != "_labels"] + [
+            part.file for part in state.ledger.parts
+        ]
+        if state.surveys_changed:
+            shelf.replace("_files", surveys_frame(state.inventory.surveys))
+        if self.units:
+            settings = map(config.of, {unit.model for unit in self.units})
+            rows = {(one.id, msgspec.json.encode(one.result_changing()).decode()) for one in settings}
+            stored = shelf.read("settings")
+            if fresh := sorted(rows - set(stored.iter_rows())):
+                shelf.replace("settings", stored.vstack(pl.DataFrame(fresh, schema=stored.schema, orient="row")))
+
+    def enter(self, task: Task, written: Written) -> None:
+        now, settings, result = utc_now(), task.settings.id, self._result
+        blank = dict.fromkeys(TABLES["partitions"].columns) | {"new_labels": False}
+        for number, unit in enumerate(task.units):
+            [partition], fault = unit.partitions, written.faults.get(number)
+            assert partition.date
+            record = self.records.setdefault(partition, blank | partition._asdict())
+            sources = self._state.inventory.partitions[partition]
+            if fault == REMNANT:
+                log.warning(
+                    "%s now has only a remnant of its rows. Its results are kept; --force replaces them.", partition
+                )
+                record.update(status="ok", error=None, fingerprint=fingerprint(sources))
+                self._eroded.add(partition)
+                result.unchanged += 1
+            elif fault:
+                result.failed[partition] = fault
+                record.update(status="failed", error=fault, files=record["files"] or len(sources))
+            else:
+                counts = written.counts[partition.model, partition.date]
+                if record["n"] is not None and counts["n"] > record["n"]:
+                    record["label_delay"] = (self.reviews.latest[partition.model] - partition.date).days
+                record.update(counts, status="ok", error=None, files=len(sources), new_labels=False, settings=settings)
+                record.update(computed_at=now, run_id=result.run_id, fingerprint=fingerprint(sources))
+                result.computed[partition] = unit.reason
+                result.rows.update({name: count for name, count in counts.items() if name != "label_coverage"})
+                self.readable.add(partition)
+                self._eroded.discard(partition)
+                self.reviews.changed(partition.model, partition.date)
+
+    def write(self) -> None:
+        shelf = self._store.shelf
+        shelf.replace("partitions", records_frame(self.records))
+        if self._eroded != self._eroded_stored:
+            shelf.replace("_eroded", pl.DataFrame(sorted(self._eroded), schema=TABLES["_eroded"].schema, orient="row"))
+            self._eroded_stored = set(self._eroded)
