@@ -2,7 +2,7 @@
 
 import contextlib
 import datetime as dt
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -105,7 +105,7 @@ class ParquetSource(Source):
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
             arrow_extensions_enabled=True,
-            buffer_size=0 if self.size < 32_000_000 else 4_000_000,
+            buffer_size=0 if self.size < 32_000_000 else 64_000,
         )
         return reader
 
@@ -122,13 +122,8 @@ class ParquetSource(Source):
                 layout = _last_layouts[request] = _Layout.of(wanted, reader)
                 reader = self._reader(handle, layout.dictionaries)
             _, found, leaves, _, int96 = layout
-            if metadata.num_rows <= batch_rows:
-                tables: Iterable[Any] = [reader.read_all(leaves, use_threads=False)]
-            else:
-                batches = reader.iter_batches(batch_rows, range(metadata.num_row_groups), leaves, use_threads=False)
-                tables = (pa.Table.from_batches([batch]) for batch in batches)
             rows = 0
-            for table in tables:
+            for table in _tables(reader, leaves, batch_rows):
                 rows += table.num_rows
                 for place in int96:  # Spark's and Hive's times are in UTC, though they do not say so
                     table = table.set_column(
@@ -137,6 +132,23 @@ class ParquetSource(Source):
                 yield _renamed(table, found)
             if leaves and rows != metadata.num_rows:
                 raise OSError(f"its footer promises {metadata.num_rows} rows and its pages hold {rows}")
+
+
+def _tables(reader: Any, leaves: list[int], batch_rows: int) -> Iterator[Any]:
+    """Whole row groups where they fit, which is twice as fast as streaming them."""
+    metadata = reader.metadata
+    if metadata.num_rows <= batch_rows:
+        yield reader.read_all(leaves, use_threads=False)
+        return
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    if max(sizes) > 3 * batch_rows:
+        batches = reader.iter_batches(batch_rows, range(len(sizes)), leaves, use_threads=False)
+        yield from (pa.Table.from_batches([batch]) for batch in batches)
+        return
+    step = max(batch_rows // max(sizes), 1)
+    for first in range(0, len(sizes), step):
+        table = reader.read_row_groups(range(len(sizes))[first : first + step], leaves, use_threads=False)
+        yield from (table.slice(start, batch_rows) for start in range(0, table.num_rows, batch_rows))
 
 
 class _Layout(NamedTuple):

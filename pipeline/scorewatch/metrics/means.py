@@ -14,7 +14,8 @@ from scorewatch.metrics.pieces import GroupCounts
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array, Rows
 
-BLOCK_ROWS = 4096  # rows are added a block at a time, which keeps rounding errors as small as a block's
+# Consecutive rows are added into separate lanes: no addition waits for the last, and rounding errors stay small.
+LANE_ROWS, CACHED_SUMS = 4096, 25_000
 
 
 class Cells:
@@ -73,13 +74,13 @@ def _crossings(present: dict[str, tuple[Array, Array]], largest: int) -> list[li
 
 
 def _added(place: Array, values: Rows, size: int) -> Sums:
-    blocks = max(1, min(len(place) // BLOCK_ROWS, len(place) // (8 * size)))
-    sizes = np.diff(np.arange(blocks + 1) * len(place) // blocks)
-    index = np.repeat(np.arange(blocks) * size, sizes)
-    index += place
+    lanes = max(1, min(len(place) // LANE_ROWS, CACHED_SUMS // size))
+    index = place.astype(np.intp)
+    if lanes > 1:
+        index[: len(index) // lanes * lanes].reshape(-1, lanes)[:] += np.arange(lanes) * size
     with np.errstate(invalid="ignore"):
         return {
-            name: np.bincount(index, value, blocks * size).reshape(blocks, size).sum(axis=0, dtype=float)
+            name: np.bincount(index, value, lanes * size).reshape(lanes, size).sum(axis=0, dtype=float)
             for name, value in (values | {"rows": None}).items()
         }
 

@@ -45,14 +45,15 @@ def pieces(parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scrat
 
 
 def _sieved(parts: list[Rows], groups: GroupCounts, budget: Budget) -> Iterator[Piece]:
-    """Rows that fit in memory: each thread picks out one range of scores."""
+    """Rows that fit in memory: each piece picks its range of scores out of them all."""
 
     def sieve(limits: tuple[float, float]) -> tuple[Rows, Census]:
         low, high = limits  # NaN is no limit
         rows = concat([keep(rows, ~((rows["score"] <= low) | (rows["score"] > high))) for rows in parts])
         return rows, _census([rows], groups)
 
-    sample, count = np.sort(np.concatenate([rows["score"][::97] for rows in parts])), min(budget.threads, MOST_SIEVES)
+    sample = np.sort(np.concatenate([rows["score"][::97] for rows in parts]))
+    count = min(-(-sum(map(length, parts)) // budget.piece_rows), MOST_SIEVES)
     cuts = [np.nan, *(sample[len(sample) * number // count] for number in range(1, count)), np.nan]
     ranges = list(in_threads(sieve, reversed(list(itertools.pairwise(cuts))), budget.threads))
     parts.clear()
