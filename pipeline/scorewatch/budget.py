@@ -22,7 +22,8 @@ class Budget:
 
     @property
     def spool_bytes(self) -> int:
-        return self.memory // 2
+        """Little, because the allocator may keep a spool's memory while the next one fills."""
+        return self.memory // 3
 
     @property
     def whole_rows(self) -> int:

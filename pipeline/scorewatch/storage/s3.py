@@ -78,10 +78,7 @@ class S3Folder:
             for page in _bucket(self._bucket).list(start or None, chunk_size=1000):
                 for item in page:
                     path = item["path"].removeprefix(self._prefix).lstrip("/")
-                    # Consoles and Hadoop mark a folder with an empty object of its name.
-                    if item["size"] or not (
-                        item["path"] == start or "=" in path.rpartition("/")[2] or self._is_marker(item["path"])
-                    ):
+                    if item["size"] or not (item["path"] == start or self._is_marker(item["path"])):
                         found = True
                         yield _entry(path, item)
             if start and not found:
@@ -89,7 +86,10 @@ class S3Folder:
                     yield _entry(under, _bucket(self._bucket).head(start))
 
     def _is_marker(self, key: str) -> bool:
-        """The listing drops a marker's closing slash, so a real empty file is the one that answers to its name."""
+        """Consoles and Hadoop mark a folder with an empty object, whose closing slash the listing drops."""
+        name = key.rpartition("/")[2]
+        if "=" in name or name.startswith(("_", ".")):
+            return "=" in name  # each partition may have one of these, so they must cost no request
         try:
             _bucket(self._bucket).head(key)
         except FileNotFoundError:
