@@ -69,10 +69,10 @@ def _from_sorted_runs(
 ) -> Iterator[Piece]:
     """Any number of rows: sorted in runs that may spill, of which each piece takes a span."""
     # A piece costs time for each group and each run, so it grows with their number.
-    piece_rows = min(budget.whole_rows, max(budget.piece_rows, 8 * max(groups.values()), size // 400))
+    piece_rows = min(budget.whole_rows, max(budget.piece_rows, 8 * max(groups.values()), size // 250))
     runs, samples, stride = Spool(scratch), [np.empty(0)], max(1, piece_rows**2 // (8 * size))
     totals = above = _added([], groups)
-    merged = _batched(parts, piece_rows)
+    merged = _batched(parts, min(budget.whole_rows, max(piece_rows, size // 150)))
     for run, census in in_threads(lambda rows: (by_score(rows), _census([rows], groups)), merged, budget.threads):
         runs.add(run)
         samples.append(run["score"][stride // 2 :: stride].copy())
