@@ -11,7 +11,11 @@ import pytest
 
 import scorewatch
 from scorewatch import StoreError
+from scorewatch.config.settings import digest
 from scorewatch.job import nightly, tasks
+from scorewatch.metrics.edges import score_edges
+from scorewatch.results.connection import SQL_TYPES
+from scorewatch.results.store import FORMAT
 from scorewatch.results.tables import PUBLIC, TABLES
 from scorewatch.storage.local import LocalFolder
 from support import ROOT, day, predictions, put, same, sklearn_metrics, stored, whole
@@ -26,6 +30,14 @@ def test_any_engine_reads_every_table_even_an_empty_one(run):
         assert stored(table).schema == TABLES[table].schema
         rows = duckdb.sql(f"select count(*) from 'results/current/{table}/*.parquet'").fetchall()[0][0]
         assert rows == len(pd.read_parquet(f"results/current/{table}")) == stored(table).height
+
+
+def test_the_stored_format_is_the_one_that_its_version_names():
+    """If this fails, raise FORMAT and migrate older stores."""
+    schemas = {
+        name: [(column, SQL_TYPES[dtype]) for column, dtype in table.schema.items()] for name, table in TABLES.items()
+    }
+    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (1, "136200ad3744")
 
 
 def test_the_store_does_not_grow_with_the_runs(run):

@@ -47,13 +47,8 @@ class _Run:
         force: bool,
         progress: Progress | None,
     ) -> None:
-        self.config, self.store, self.workers, self.selection, self.progress = (
-            config,
-            store,
-            workers,
-            selection,
-            progress,
-        )
+        self.config, self.store, self.workers = config, store, workers
+        self.selection, self.progress = selection, progress
         self.started, self.clock = utc_now(), time.monotonic()
         self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}")
         self.state = take_stock(config, store.shelf, store.shelf, workers, selection, force)
