@@ -167,6 +167,19 @@ def test_another_label_table_replaces_the_first(run):
     same(whole(), sklearn_metrics(A.head(40)))
 
 
+def test_a_moved_store_or_a_mistyped_table_loses_no_labels(run):
+    old = outcomes(A.head(200), 1)
+    outcomes(A.tail(200), 2)
+    run()
+    old.unlink()
+    run()
+    shutil.copytree("results", "deeper/results", symlinks=True)
+    run(output="deeper/results", force=True)
+    assert stored(output="deeper/results")["n"].to_list() == [400]
+    run(labels={"input": "outcomse"}, force=True)
+    assert whole()["n"] == 400
+
+
 def test_a_date_column_that_is_named_must_be_there(run):
     outcomes(A)
     assert "labelled_at" in run(labels=LABELS | {"date": "labelled_at"}).problems[0]

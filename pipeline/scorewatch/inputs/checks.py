@@ -108,7 +108,8 @@ class BatchCheck:
         try:
             yield
         except values.UnusableColumn as error:
-            raise self._fail_all(lambda file, error=error: f"{file.name}: column {name!r} {error}.") from None  # type: ignore[misc]
+            problem = f"column {name!r} {error}."
+            raise self._fail_all(lambda file: f"{file.name}: {problem}") from None
 
     def _numbers(self, name: str, fix: str | None) -> Array:
         with self._column(name, fix):
@@ -173,7 +174,7 @@ class BatchCheck:
             for code, file, value in zip(*(part.tolist() for part in (used, *parts))):
                 said, held = folders.values[file], column.values[value]
                 if said and held and not agree(held, said):
-                    self._blame(codes == code, lambda _, file, s=said, h=held: disagreement(file, name, h, s))  # type: ignore[misc]
+                    self._blame(codes == code, partial(_disagreement, name, held, said))
         return column
 
     def _ranges(self, name: str, edges: tuple[float, ...]) -> Coded[str | None]:
@@ -200,3 +201,7 @@ class BatchCheck:
         if units:
             message = f"{slicing.name!r} has more than {GROUP_LIMIT:,} distinct values in one partition. {fix}."
             self._blame(np.isin(self.unit, list(units)), lambda _, file: f"{file.name}: {message}")
+
+
+def _disagreement(name: str, held: str, said: str, _: int, file: Source) -> str:
+    return disagreement(file, name, held, said)

@@ -76,7 +76,7 @@ class LabelJoin:
             named = conflicts.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
             self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
         if hits.height:
-            names = [f"{self.location}/{part.file.origin and part.file.origin.path}".rstrip("/") for part in self.parts]
+            names = [f"{self.location}/{part.origin.path}".rstrip("/") for part in self.parts]
             spelt = values.coded(pa.chunked_array([hits["label"].to_arrow(compat_level=pl.CompatLevel.oldest())]))
             files = Coded(hits["part"].to_numpy(), names)
             label[hits["row"].to_numpy()] = self.classes.number(spelt, hits["unit"].to_numpy(), files)

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-import msgspec
 import polars as pl
 
-from scorewatch.config.settings import Config, Labels, Settings, digest
+from scorewatch.config.settings import Columns, Config, Settings, digest
 from scorewatch.errors import InputError
 from scorewatch.executors import Workers
 from scorewatch.inputs import values
@@ -25,18 +25,27 @@ log = logging.getLogger(__name__)
 PART_ROWS = 500_000
 
 
+class LabelTable(NamedTuple):
+    location: str
+    columns: Columns
+    needs_date: bool
+    timezone: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> "LabelTable":
+        labels, names = settings.labels, settings.columns
+        columns = Columns(
+            id=labels.id or names.id,
+            label=labels.label or names.label,
+            model=names.model,
+            date=labels.date or names.date,
+        )
+        return cls(labels.input, columns, bool(labels.date), settings.timezone)
+
+
 def owner_of(config: Config, model: str) -> str | None:
     """The model itself, if it reads its labels from another place or in another way than the rest."""
-    return None if _source_of(config.of(model)) == _source_of(config) else model
-
-
-def _source_of(settings: Settings) -> tuple[str, Settings]:
-    """Where labels are, and settings that name the label table's columns."""
-    labels, names = settings.labels, settings.columns
-    own = {"id": labels.id or names.id, "label": labels.label or names.label, "date": labels.date or names.date}
-    return labels.input, Settings(
-        columns=type(names)(model=names.model, **own), timezone=settings.timezone, labels=Labels(date=labels.date)
-    )
+    return None if LabelTable.of(config.of(model)) == LabelTable.of(config) else model
 
 
 @dataclass
@@ -46,45 +55,57 @@ class Ledger:
     problems: list[str] = field(default_factory=list)
 
     def of(self, owner: str | None) -> list[Part]:
-        return [part for part in self.parts if part.file.origin and part.file.origin.owner == owner]
+        return [part for part in self.parts if part.origin.owner == owner]
 
 
 def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> Ledger:
     """Copy new and changed label files to `target`. The stored shelf is not changed."""
     ledger = Ledger(parts_of(stored, stored.find("_labels")))
     for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
-        location, table = _source_of(config if owner is None else config.of(owner))
-        if not location:
+        table = LabelTable.of(config if owner is None else config.of(owner))
+        if not table.location:
             continue
-        before = ledger.of(owner)
-        seen_from_store = location if "://" in location + config.output else os.path.relpath(location, config.output)
-        # The copies of a table that is no longer the one configured are dropped, not kept as deleted files are.
-        own = [part for part in before if part.file.origin and part.file.origin.table == seen_from_store.rstrip("/")]
-        after = _copied(
-            location, table, Origin(owner, seen_from_store.rstrip("/"), "", ""), own, target, workers, ledger.problems
+        # Seen from the store, the table stays the same when a whole project is moved.
+        place = (
+            table.location
+            if "://" in table.location + config.output
+            else os.path.relpath(table.location, config.output)
         )
-        indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
+        origins = {
+            source: Origin(owner, place.rstrip("/"), source.path, digest(table[1:], source.version))
+            for source in discover(table.location, table.columns)
+        }
+        if not origins:
+            log.warning("There are no label files in %s.", table.location)
+        before = ledger.of(owner)
+        after = _copied(
+            origins, table, _of_this_table(before, list(origins.values())), target, workers, ledger.problems
+        )
         if after != before:
+            indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
             ledger.touched |= _touched(before, after, parts_of(stored, indexed), workers.memory)
-            others = [part for part in ledger.parts if part.file.origin and part.file.origin.owner != owner]
+            others = [part for part in ledger.parts if part.origin.owner != owner]
             ledger.parts = others + list(_without_superseded(before, after, target))
     return ledger
 
 
+def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
+    """A table that has been replaced by another leaves no labels behind, as a deleted file does."""
+    if not parts or not found or parts[0].origin.table == found[0].table:
+        return parts
+    moved = {(origin.path, origin.version) for origin in found} & {(p.origin.path, p.origin.version) for p in parts}
+    return [part.marked(table=found[0].table) for part in parts] if moved else []
+
+
 def _copied(
-    location: str,
-    table: Settings,
-    root: Origin,
+    origins: dict[Source, Origin],
+    table: LabelTable,
     before: list[Part],
     target: Shelf,
     workers: Workers,
     problems: list[str],
 ) -> list[Part]:
-    sources = discover(location, table.columns)
-    if not sources:
-        log.warning("There are no label files in %s.", location)
-    origins = {source: Origin(root.owner, root.table, source.path, digest(table, source.version)) for source in sources}
-    known = {part.file.origin for part in before}
+    known = {part.origin for part in before}
     fresh = [(source, origin) for source, origin in origins.items() if origin not in known]
     added, replaced = [], set()
     for (source, _), copy in zip(fresh, workers.map(partial(_copy, table, target.empty()), fresh)):
@@ -93,17 +114,12 @@ def _copied(
         else:
             added += parts_of(target, copy)
             replaced.add(source.path)
-    present, kept = {source.path for source in sources}, []
-    for part in before:
-        origin = part.file.origin
-        assert origin is not None
-        if origin.gone or origin.path not in replaced:
-            gone = msgspec.structs.replace(origin, gone=origin.gone or origin.path not in present)
-            kept.append(Part(part.shelf, msgspec.structs.replace(part.file, origin=gone)))
-    return kept + added
+    present = {source.path for source in origins}
+    kept = (part for part in before if part.gone or part.origin.path not in replaced)
+    return [part.marked(gone=part.gone or part.origin.path not in present) for part in kept] + added
 
 
-def _copy(table: Settings, shelf: Shelf, work: tuple[Source, Origin]) -> list[StoredFile] | str:
+def _copy(table: LabelTable, shelf: Shelf, work: tuple[Source, Origin]) -> list[StoredFile] | str:
     def refuse(_: Source, message: str) -> None:
         raise InputError(message)
 
@@ -122,9 +138,9 @@ def _copy(table: Settings, shelf: Shelf, work: tuple[Source, Origin]) -> list[St
     return shelf.files
 
 
-def _labels_in(batch: Batch, source: Source, table: Settings) -> pl.DataFrame:
+def _labels_in(batch: Batch, source: Source, table: LabelTable) -> pl.DataFrame:
     names = table.columns
-    for role, name in (("id", names.id), ("label", names.label), ("date", table.labels.date)):
+    for role, name in (("id", names.id), ("label", names.label), ("date", table.needs_date and names.date)):
         if name and not batch.has(name):
             raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
     labels, models = batch.coded(names.label), batch.coded(names.model)
@@ -181,5 +197,5 @@ def _without_superseded(before: list[Part], after: list[Part], target: Shelf) ->
             yield part
         elif left.height:
             shelf = target.empty()
-            shelf.add("_labels", left, origin=part.file.origin)
+            shelf.add("_labels", left, origin=part.origin)
             yield from parts_of(target, shelf.files)

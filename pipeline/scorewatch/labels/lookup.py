@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from scorewatch.inputs.values import NO_ID, id_keys
-from scorewatch.results.shelf import Shelf, StoredFile
+from scorewatch.results.shelf import Origin, Shelf, StoredFile
 
 ID = ["key", "check"]
 JOIN_BYTES_PER_ROW = 400
@@ -23,6 +24,14 @@ class Part:
     @property
     def gone(self) -> bool:
         return bool(self.file.origin and self.file.origin.gone)
+
+    @property
+    def origin(self) -> Origin:
+        assert self.file.origin, "only copies of label files have one"
+        return self.file.origin
+
+    def marked(self, **changes: object) -> "Part":
+        return Part(self.shelf, replace(self.file, origin=replace(self.origin, **changes)))
 
     def load(self, number: int = 0) -> pl.DataFrame:
         frame = self.shelf.load([self.file], [pl.exclude("label"), pl.col("^label$").cast(pl.Categorical)])

@@ -21,6 +21,11 @@ class Metric:
     interval: bool = False  # has `_low` and `_high` columns
     multiclass_only: bool = False
 
+    @property
+    def description(self) -> str:
+        direction = f" {self.better.capitalize()} is better." if self.better else ""
+        return self.meaning + direction + " For several classes only." * self.multiclass_only
+
 
 METRICS = {
     metric.name: metric

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from scorewatch.budget import Budget, in_threads
+from scorewatch.budget import Budget, Result, in_threads
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import catalogue
 from scorewatch.metrics.edges import as_stored
@@ -104,7 +104,7 @@ def auc_sums(pairs: Spool, groups: GroupCounts, budget: Budget) -> Totals:
             for rows, column, won in placed(piece)
         }
 
-    def swept(work: Callable[[Piece], Rows] | Callable[[Piece], Totals], parts: Iterable[Rows]) -> Iterator:  # type: ignore[type-arg]
+    def swept(work: Callable[[Piece], Result], parts: Iterable[Rows]) -> Iterator[Result]:
         return in_threads(work, pieces(parts, size, groups, pairs.scratch, budget), budget.threads)
 
     size, totals = pairs.size, Totals()

@@ -27,7 +27,7 @@ class Distribution:
 
     @property
     def width(self) -> int:
-        return len(self.categories) if self.categories is not None else len(self.positions)  # type: ignore[arg-type]
+        return len(self.categories or ()) if self.positions is None else len(self.positions)
 
 
 def of_score(row: Array, bins: Array, weight: Array, raw: bool) -> Distribution:

@@ -196,12 +196,14 @@ def _mean(values: Array) -> Array:
 
 
 def _logit(share: Array) -> Array:
-    return np.log(share / (1 - share))  # type: ignore[no-any-return]
+    logit: Array = np.log(share / (1 - share))
+    return logit
 
 
 def _angle(share: Array) -> Array:
     """The arcsine root: on this scale a share of n rows has variance 1/(4n), however rare it is."""
-    return np.arcsin(np.sqrt(np.clip(share, 0, 1)))  # type: ignore[no-any-return]
+    angle: Array = np.arcsin(np.sqrt(np.clip(share, 0, 1)))
+    return angle
 
 
 def _share(angle: float, _: Place) -> float:

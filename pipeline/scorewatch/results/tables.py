@@ -44,7 +44,7 @@ def _null(dtype: pl.DataType) -> pl.Series:
 def _metrics(*names: str, intervals: bool = False) -> Columns:
     columns: Columns = {}
     for name in names:
-        columns[name] = NUMBER, METRICS[name].meaning
+        columns[name] = NUMBER, METRICS[name].description
         if intervals and METRICS[name].interval:
             columns |= _bounds(name, "95% interval")
     return columns
