@@ -69,8 +69,8 @@ def agrees(page, frame, weight=None):
 def test_the_slider_is_exact_at_its_stops_for_any_range_and_slice(run, opened, weight):
     for date, frame in enumerate(DAYS):
         put(frame, date)
-    run(by="region", threshold=0.333, weight=weight)
-    page, pooled = opened({"cost": {"fp": 1, "fn": 4}}), pl.concat(DAYS)
+    run(by="region", threshold=0.333, weight=weight, cost={"fp": 1, "fn": 4})
+    page, pooled = opened(), pl.concat(DAYS)
     assert agrees(page, pooled, weight) == 0.333
     for key in ("ArrowRight", "PageUp", "ArrowLeft", "Home"):
         page.press("#threshold", key)

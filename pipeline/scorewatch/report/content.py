@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -118,7 +117,6 @@ class ModelContent:
             },
             "alerts": columns(self._numbered(self.alerts).select("group", "day", "kind", "metric", "message")),
             "incidents": self._incidents(),
-            "cost": msgspec.to_builtins(self.settings.cost),
             "raw": self.metrics["score_type"][0] == "raw",
             "scores" if two_classes else "classes": pooled,
             "left_out": self.left_out + left_out,

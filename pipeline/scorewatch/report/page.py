@@ -22,12 +22,13 @@ from scorewatch.results.store import Store
 
 SIZE_LIMIT = 14_500_000
 ROWS, COUNTS = 60_000, 2_000_000  # over all models: about what fits that size
+COUNTS_OF_ONE = 300_000  # about what a browser unpacks unnoticed
 SCRIPTS = ("dom.js", "charts.js", "fleet.js", "threshold.js", "classes.js", "timeline.js", "slices.js", "main.js")
 
 
 def render(config: Config, selection: Selection) -> str:
     shelf = Store.existing(config.output).shelf
-    partitions = shelf.read("partitions")
+    partitions, definitions = shelf.read("partitions"), dict(shelf.read("settings").iter_rows())
     require_models(selection, set(partitions["model"]))
     models = sorted(set(partitions.filter(selection.condition())["model"]))
     if not models:
@@ -35,11 +36,15 @@ def render(config: Config, selection: Selection) -> str:
 
     def page(scale: float) -> str:
         def build(model: str) -> tuple[dict[str, Any], str]:
-            allowance = Allowance(int(ROWS * scale / len(models)), int(COUNTS * scale / len(models)))
+            allowance = Allowance(
+                int(ROWS * scale / len(models)), min(int(COUNTS * scale / len(models)), COUNTS_OF_ONE)
+            )
             content = ModelContent(shelf.of(model), model, config.of(model), selection, allowance)
-            return content.summary(), base64.b64encode(
-                gzip.compress(msgspec.json.encode(content.detail()), 4, mtime=0)
-            ).decode()
+            # The prices are those that made the stored costs, unless the config names others.
+            stored = partitions.filter(model=model)["settings"].drop_nulls().tail(1)
+            cost = config.of(model).cost or next((json.loads(definitions[made_by])["cost"] for made_by in stored), None)
+            packed = gzip.compress(msgspec.json.encode(content.detail() | {"cost": cost}), 4, mtime=0)
+            return content.summary(), base64.b64encode(packed).decode()
 
         with executors.start(config.execution, allow_remote=False) as workers:
             return _filled(list(workers.map(build, models)))

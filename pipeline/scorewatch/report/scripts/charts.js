@@ -8,7 +8,7 @@ const DASHES = ["solid", "dash", "dot", "dashdot"];
 const plain = (text) => String(text).replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 const axis = (title, more = {}) =>
-  ({ title: { text: title, standoff: 6 }, gridcolor: "#edf0f3", zeroline: false, automargin: true, ...more });
+  ({ title: { text: title, standoff: 6 }, gridcolor: "#edf0f3", zeroline: false, ...more });
 const SHARE = { range: [-0.02, 1.02] };
 
 // The library comes last in the file, so that the figures can be read while it loads.
@@ -16,8 +16,11 @@ const libraryLoaded = new Promise((resolve) => addEventListener("DOMContentLoade
 
 async function chart(id, traces, xaxis, yaxis, more = {}) {
   await libraryLoaded;
+  // What is on the screen is drawn and shown first.
+  if (!$(id).data && $(id).getBoundingClientRect().top > innerHeight) await new Promise((resolve) => setTimeout(resolve, 50));
+  const legendMayWrap = $(id).clientWidth < 110 * traces.filter((trace) => trace.showlegend !== false).length + 80;
   const layout = {
-    height: 270, margin: { l: 48, r: 10, t: 26, b: 40 }, xaxis, yaxis,
+    height: 270, margin: { l: 56, r: 24, t: 30, b: 44, autoexpand: legendMayWrap }, xaxis, yaxis,
     font: { family: "system-ui, sans-serif", size: 12, color: "#566070" },
     showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, ...more,
   };

@@ -46,5 +46,6 @@ function showModels({ metric }) {
   return chart("models", [{
     x: models.map((model) => model.latest[metric]), y: models.map((model) => plain(model.name)), mode: "markers", name: "",
     marker: { color: BLUE, size: 9 }, error_x: { array: reach("high"), arrayminus: reach("low"), color: BLUE, width: 0 },
-  }], axis(FLEET.titles[metric]), axis("", { type: "category" }), { height: 90 + 26 * models.length, showlegend: false });
+  }], axis(FLEET.titles[metric]), axis("", { type: "category", automargin: true }),
+  { height: 90 + 26 * models.length, showlegend: false, margin: { r: 24, t: 20, b: 44 } });
 }

@@ -1,6 +1,7 @@
 // The selection lives in the address, so a link to the page keeps it.
 
 const CHARTED = ["roc_auc", "precision", "recall", "f1", "accuracy", "average_precision", "log_loss", "brier", "ece", "positive_rate"];
+const LISTED_GROUPS = 300; // the largest; the slices table finds the rest
 const PACKED = JSON.parse($("model-data").textContent), unpacked = new Map();
 let asked = {}, turn = 0;
 
@@ -50,7 +51,8 @@ async function show() {
 
 function showControls(model, view, names) {
   const labels = model.groups.map(groupName), { compare } = new Intl.Collator("en", { numeric: true });
-  const groups = labels.map((_, place) => place).sort((a, b) => (a && b ? compare(labels[a], labels[b]) : a - b));
+  const groups = labels.map((_, place) => place).filter((place) => place < LISTED_GROUPS || place === view.group)
+    .sort((a, b) => (a && b ? compare(labels[a], labels[b]) : a - b));
   options($("model"), names, names.indexOf(view.model));
   options($("group"), groups.map((place) => labels[place]), view.group, groups);
   options($("metric"), CHARTED.map((name) => FLEET.titles[name]), view.metric, CHARTED);

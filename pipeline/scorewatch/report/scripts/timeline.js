@@ -25,7 +25,7 @@ async function showTimeline(model, view) {
   const on = (some, day) => some.find((row) => row.day === day) ?? {};
   // Years of silence would squeeze the dates into two stripes.
   const gaps = model.dates.slice(view.from, view.to).some((date, place) => Date.parse(model.dates[view.from + place + 1]) - Date.parse(date) > LONG_GAP_DAYS * 864e5);
-  const time = () => axis("", gaps || rows.length < 8 ? { type: "category", categoryorder: "category ascending", nticks: 8 } : { type: "date" });
+  const time = () => axis("", gaps || rows.length < 8 ? { type: "category", categoryorder: "category ascending", nticks: Math.floor(innerWidth / 280) + 1, tickangle: 0 } : { type: "date" });
 
   const [mature, early] = [true, false].map((wanted) => rows.filter((row) => model.mature[row.day] === wanted && defined(row[metric])));
   const estimates = inView(model.estimates).filter((row) => defined(row[metric]));
