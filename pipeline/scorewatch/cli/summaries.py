@@ -65,11 +65,9 @@ def print_report(tables: Tables) -> None:
 
 
 def print_alerts(alerts: pl.DataFrame) -> None:
-    """Each incident once, as it last stood."""
-    incidents = alerts.unique(
-        ["model", "kind", "metric", "slice", "slice_value", "since"], keep="last", maintain_order=True
-    )
-    for alert in incidents.sort("date", maintain_order=True).iter_rows(named=True):
+    from scorewatch.monitor.review import incidents_of
+
+    for alert in incidents_of(alerts).sort("date", maintain_order=True).iter_rows(named=True):
         print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
     if not alerts.height:
         print("No alerts.")

@@ -39,9 +39,8 @@ class Plan:
     current: set[Partition] = field(default_factory=set)  # its input is there, and is what the results came from
     eroded: set[Partition] = field(default_factory=set)  # some or all of its input was deleted, so its results stand
     guarded: set[Partition] = field(default_factory=set)  # stale, but perhaps only a remnant of what it was
-    withdrawn: set[Partition] = field(
-        default_factory=set
-    )  # its rows have moved to other dates, or it only ever failed and is gone
+    # Its rows have moved to other dates, or it only ever failed and is gone.
+    withdrawn: set[Partition] = field(default_factory=set)
 
 
 def fingerprint(sources: Sequence[Source]) -> str:

@@ -7,9 +7,7 @@ from scorewatch.job.periods import StalePeriod, bounds
 from scorewatch.metrics import catalogue, multiclass, notes
 from scorewatch.results.connection import connect_to
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import TABLES
-
-GROUP = ["slice", "slice_value"]
+from scorewatch.results.tables import GROUP, TABLES
 
 
 def from_stored(shelf: Shelf, stale: StalePeriod) -> pl.DataFrame:

@@ -15,10 +15,10 @@ def log_loss(true_class_probability: Array) -> Array:
     return loss
 
 
-def two_class_log_loss(score: Array, positive: Array) -> Array:
+def two_class_losses(score: Array, positive: Array) -> dict[str, Array]:
     # The probability of the true class, by arithmetic: `where` stalls on unpredictable labels.
     true = (score if score.min() >= 0 and score.max() <= 1 else np.clip(score, 0, 1)) - (~positive).view(np.int8)
-    return log_loss(np.abs(true, out=true))
+    return {"log_loss": log_loss(np.abs(true, out=true)), "brier": squared_error(score, positive)}
 
 
 def squared_error(score: Array, positive: Array) -> Array:

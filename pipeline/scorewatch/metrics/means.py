@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from scorewatch.metrics.edges import DECILES, cells_of
-from scorewatch.metrics.losses import squared_error, two_class_log_loss
+from scorewatch.metrics.losses import two_class_losses
 from scorewatch.metrics.pieces import GroupCounts
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array, Rows
@@ -33,7 +33,7 @@ def mean_sums(rows: Rows, groups: GroupCounts, cells: Cells, raw: bool) -> Itera
     score, positive, weight = rows["score"], rows["positive"], rows.get("weight")
     values = {"score": score}
     if not raw:
-        values |= {"log_loss": two_class_log_loss(score, positive), "brier": squared_error(score, positive)}
+        values |= two_class_losses(score, positive)
     if weight is not None:
         with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
             values = {name: value * weight for name, value in values.items()} | {"weight": weight, "square": weight**2}

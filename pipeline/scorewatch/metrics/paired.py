@@ -11,7 +11,7 @@ from scorewatch.metrics import catalogue
 from scorewatch.metrics.edges import as_stored
 from scorewatch.metrics.evaluation import frame_of
 from scorewatch.metrics.intervals import variance_of_mean
-from scorewatch.metrics.losses import multiclass_losses, squared_error, two_class_log_loss
+from scorewatch.metrics.losses import multiclass_losses, two_class_losses
 from scorewatch.metrics.multiclass import most_probable, score_column
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import GroupCounts, Piece, pieces
@@ -34,11 +34,7 @@ def outcomes(rows: Rows, settings: Settings) -> Rows:
     for bits in (16, 32, 64):
         cuts[bits] = as_stored(np.array([settings.cutoff]), bits)[0]
     right = (score > cuts.take(rows["score_bits"])) == positive
-    return {"accuracy": right} | (
-        {}
-        if settings.raw
-        else {"log_loss": two_class_log_loss(score, positive), "brier": squared_error(score, positive)}
-    )
+    return {"accuracy": right} | ({} if settings.raw else two_class_losses(score, positive))
 
 
 def add(totals: Totals, more: Totals) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scorewatch.metrics.edges import DECILES
 from scorewatch.rows import Array
 
-DECILES = np.arange(1, 10) / 10
 SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
 ROUNDING = 1e-9
 

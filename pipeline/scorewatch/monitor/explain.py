@@ -10,8 +10,9 @@ from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.metrics.evaluation import frame_of
-from scorewatch.monitor.history import GROUP, History
+from scorewatch.monitor.history import History
 from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array
 
 # Each is a mean over some of the rows: this is their weight.

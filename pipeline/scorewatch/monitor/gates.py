@@ -10,9 +10,9 @@ from scorewatch.config.settings import Config, Gate
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.metrics.groups import slice_name
 from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
-from scorewatch.monitor.history import GROUP, History
+from scorewatch.monitor.history import History
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import GROUP, TABLES
 
 VERDICT = pl.Schema(
     {
@@ -34,8 +34,7 @@ def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFram
             raise UsageError(f"A gate names the unknown metric {gate.metric!r}{suggestion(gate.metric, figures)}.")
     partitions = shelf.read("partitions")
     stored = sorted(set(partitions["model"]))
-    histories = {model: History(shelf.of(model), model, config.of(model)) for model in stored}
-    mature = {model: _mature_dates(history) for model, history in histories.items()}
+    mature = {model: _mature_dates(History(shelf.of(model), model, config.of(model))) for model in stored}
 
     def obstacle(models: list[str], date: dt.date | None) -> str | None:
         """Why an earlier date's figures must not pass for the present."""

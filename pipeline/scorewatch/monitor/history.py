@@ -10,10 +10,10 @@ import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array
 
 BASELINE_DATES = 14
-GROUP = ["slice", "slice_value"]
 FIGURES = (
     *("n_rows", "n", "n_unlabelled", "n_invalid", "n_effective", "label_coverage", "threshold"),
     *("n_effective_rarest", "n_effective_valid"),

@@ -11,11 +11,11 @@ import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.monitor import arrivals, distributions, drift, estimates
-from scorewatch.monitor.history import GROUP, Era, History
+from scorewatch.monitor.history import Era, History
 from scorewatch.monitor.incidents import LULL, Alert, judge
 from scorewatch.monitor.series import Watched, families
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import GROUP, TABLES
 from scorewatch.rows import Array
 
 BLOCK_GROUPS = 30_000  # dates are described in blocks of about this many rows of `metrics`, to bound memory
@@ -114,9 +114,14 @@ def alerts_of(history: History, shares: pl.DataFrame, spec: Review) -> pl.DataFr
     return pl.DataFrame(rows, schema=TABLES["alerts"].schema, orient="row")
 
 
+def incidents_of(alerts: pl.DataFrame) -> pl.DataFrame:
+    """Each incident once, as it last stood."""
+    return alerts.unique([*INCIDENT, "since"], keep="last", maintain_order=True)
+
+
 def _new_incidents(before: pl.DataFrame, now: pl.DataFrame, history: History) -> pl.DataFrame:
     """An incident whose start merely moved, because its dates were restated, is not new."""
-    latest = now.unique([*INCIDENT, "since"], keep="last", maintain_order=True).with_row_index("number")
+    latest = incidents_of(now).with_row_index("number")
     slack = pl.duration(days=(pl.col("metric") != "missing_date") * LULL)
     told = latest.join(before.select(*INCIDENT, told="date"), on=INCIDENT, nulls_equal=True)
     known = told.filter(pl.col("told").is_between(pl.col("since") - slack, "date"))

@@ -11,11 +11,11 @@ from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
 from scorewatch.monitor.explain import EXPLAINABLE, explain
-from scorewatch.monitor.history import GROUP, History
-from scorewatch.monitor.review import INCIDENT, is_open
+from scorewatch.monitor.history import History
+from scorewatch.monitor.review import incidents_of, is_open
 from scorewatch.report import counts
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import ESTIMATED
+from scorewatch.results.tables import ESTIMATED, GROUP
 
 WITH_INTERVALS = [
     f"{name}{end}" for name in ("roc_auc", "precision", "recall", "accuracy") for end in ("", "_low", "_high")
@@ -54,9 +54,7 @@ class ModelContent:
         if len(shown) < len(chosen):
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
         self.alerts = shelf.read("alerts").filter(selection.condition()).with_columns(open=is_open(history))
-        self.incidents = self.alerts.unique([*INCIDENT, "since"], keep="last", maintain_order=True).sort(
-            "open", "date", descending=True, maintain_order=True
-        )
+        self.incidents = incidents_of(self.alerts).sort("open", "date", descending=True, maintain_order=True)
         metrics = shelf.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)

@@ -7,8 +7,8 @@ import polars as pl
 
 from scorewatch.metrics.catalogue import COUNTS
 from scorewatch.metrics.edges import DECILES
-from scorewatch.monitor.history import GROUP
 from scorewatch.results.shelf import Shelf
+from scorewatch.results.tables import GROUP
 
 SPANS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 FEWEST_GROUPS = 30  # before slices are left out, spans grow longer until this many fit

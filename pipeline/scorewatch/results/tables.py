@@ -11,7 +11,8 @@ from scorewatch.metrics.catalogue import FORMULAS, METRICS
 Columns = dict[str, tuple[Any, str]]
 TEXT, COUNT, NUMBER, DATE, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean()
 TIME = pl.Datetime("us")
-KEYS = ["model", "date", "slice", "slice_value"]
+GROUP = ["slice", "slice_value"]
+KEYS = ["model", "date", *GROUP]
 PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_monthly"}
 
 
