@@ -264,3 +264,21 @@ def test_status_outlives_the_input_too(run):
     shutil.rmtree("predictions")
     assert "no predictions" in run().problems[0]
     assert "gone" in scorewatch.status({"input": "predictions"})["detail"][0]
+
+
+def test_a_period_whose_days_have_different_negative_labels_says_so(run, caplog):
+    put(A)
+    put(B.with_columns(label=-1), 1)
+    assert run(periods=["week"]).ok
+    assert "different negative labels" in caplog.text
+
+
+def test_a_removal_is_told_only_when_it_happens(run, caplog):
+    for dates, last in (([0, 4], None), ([0, 1], day(2))):
+        put(pl.concat(A.with_columns(date=day(date)) for date in dates), folder="model=m")
+        run(last=last)
+    assert day(4) in stored()["date"]
+    assert "removed" not in caplog.text
+    run()
+    assert day(4) not in stored()["date"]
+    assert "removed" in caplog.text

@@ -56,14 +56,15 @@ class Books:
         ]
         result.unchanged = sum(p in selection for p in state.inventory.partitions.keys() - plan.stale.keys())
         result.problems += [*state.inventory.problems, *state.ledger.problems]
-        self._tell_of_lost_input()
-        remove(store, self.records, {partition for partition in plan.withdrawn if partition in selection})
+        withdrawn = {partition for partition in plan.withdrawn if partition in selection}
+        self._tell_of_lost_input(withdrawn)
+        remove(store, self.records, withdrawn)
         self._note_input(config)
         self.reviews = ReviewBook(
             config, store.marks, [*self.records, *state.inventory.partitions], selection, utc_now()
         )
 
-    def _tell_of_lost_input(self) -> None:
+    def _tell_of_lost_input(self, withdrawn: set[Partition]) -> None:
         state = self._state
         for partition in sorted((state.plan.eroded - state.eroded_before) & state.inventory.partitions.keys()):
             log.warning(
@@ -75,7 +76,7 @@ class Books:
                 len(late),
                 late[-1],
             )
-        for partition in sorted(p for p in state.plan.withdrawn if self.records[p]["run_id"]):
+        for partition in sorted(p for p in withdrawn if self.records[p]["run_id"]):
             log.warning("The files that held %s no longer do, so its results are removed.", partition)
 
     def _note_input(self, config: Config) -> None:

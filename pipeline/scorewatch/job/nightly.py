@@ -137,6 +137,8 @@ class _Run:
                 self.books.enter(task, written)
                 if self.progress:
                     self.progress(len(self.result.computed) + len(self.result.failed), len(self.books.units))
+            else:
+                self.remarks.append(Remarks(noted=written.remarks.noted))  # its days have told the rest
 
     def _roll_up(self, ready: dict[str, Records], work: dict[str, Settlement]) -> None:
         marks = self.store.marks
