@@ -4,13 +4,14 @@ A `config` is a path to a TOML file, a dict of the same shape, or None for `scor
 Further keywords override it: any top-level key, any key of `[columns]`, and `by` for `slices`.
 """
 
+from __future__ import annotations
+
 import datetime as dt
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import polars as pl
-
+from scorewatch.arrow import to_frame
 from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.discover import discover_predictions
@@ -21,6 +22,7 @@ from scorewatch.job.plan import Selection
 # What `evaluate` does not need is imported where it is used: start-up is a third of a small job.
 if TYPE_CHECKING:
     import duckdb
+    import polars as pl
 
     from scorewatch.job.books import RunResult
 
@@ -38,7 +40,7 @@ def evaluate(data: Any, *, config: ConfigSource = None, **settings: Any) -> pl.D
     result = evaluation(data, config=config or {}, **settings)
     if result.problems:
         raise InputError("\n".join(result.problems))
-    return result.tables["metrics"]
+    return to_frame(result.metrics)
 
 
 def evaluation(
@@ -60,14 +62,14 @@ def run(
     force: bool = False,
     progress: Progress | None = None,
     **settings: Any,
-) -> "RunResult":
+) -> RunResult:
     """The nightly job. Partitions that fail do not raise: see the result's `ok` and `problems`."""
     from scorewatch.job import nightly
 
     return nightly.run(load(config, **settings), selection(first, last, models), force, progress)
 
 
-def connect(output: str | os.PathLike[str] | None = None) -> "duckdb.DuckDBPyConnection":
+def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with every view and macro, over the last commit in `output` (by default the config's)."""
     from scorewatch.results.connection import connect_to
     from scorewatch.results.store import Store

@@ -35,7 +35,8 @@ def test_any_engine_reads_every_table_even_an_empty_one(run):
 def test_the_stored_format_is_the_one_that_its_version_names():
     """If this fails, raise FORMAT and migrate older stores."""
     schemas = {
-        name: [(column, SQL_TYPES[dtype]) for column, dtype in table.schema.items()] for name, table in TABLES.items()
+        name: [(column, SQL_TYPES[kind]) for column, (kind, _) in table.columns.items()]
+        for name, table in TABLES.items()
     }
     assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (1, "136200ad3744")
 

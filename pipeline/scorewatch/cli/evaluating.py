@@ -37,16 +37,15 @@ def eval_(
     _refuse_to_overwrite(path, out)
     with terminal.progress() as progress:
         result = api.evaluation(path, config=config, report=style == Format.table and not out, progress=progress)
-    metrics = result.tables["metrics"]
 
     def pretty() -> None:
         from scorewatch.cli import summaries
 
-        summaries.print_report(result.tables) if "confusion" in result.tables else summaries.print_groups(metrics)
+        summaries.print_evaluation(result)
 
-    if metrics.height:
-        output.emit(metrics, style, out, pretty)
-        terminal.tell_left_out(*metrics.filter(slice="all")["n_unlabelled", "n_invalid"].sum().row(0))
+    if result.metrics.num_rows:
+        output.emit(result.metrics, style, out, pretty)
+        terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
     terminal.fail_on(result.problems)
 
 

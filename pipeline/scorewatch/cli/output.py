@@ -1,5 +1,7 @@
 """Results, on standard output or in a file."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import sys
@@ -9,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from scorewatch.arrow import to_frame
 from scorewatch.cli.options import Format
 from scorewatch.cli.terminal import printable
 from scorewatch.errors import UsageError
 from scorewatch.inputs.sources import OUR_MARK
+from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import METRICS
 from scorewatch.storage.folder import MARKER
 
@@ -24,9 +29,16 @@ FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 NUMERAL = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d+)?$"
 
 
-def emit(frame: pl.DataFrame, style: Format, out: Path | None = None, pretty: Callable[[], None] | None = None) -> None:
+def emit(rows: Any, style: Format, out: Path | None = None, pretty: Callable[[], None] | None = None) -> None:
+    """`rows` are a Polars or an Arrow table."""
+    if out and out.suffix.lower() == ".parquet":
+        write_whole(out, lambda draft: _parquet(rows, draft))
+        return
+    frame = to_frame(rows) if isinstance(rows, pa.Table) else rows
     if out:
-        save(frame, out)
+        write_whole(
+            out, lambda draft: draft.write_bytes(_json(frame) if out.suffix.lower() == ".json" else _csv(frame))
+        )
     elif style == Format.table:
         pretty() if pretty else print_table(frame)
     else:
@@ -57,13 +69,17 @@ def write_whole(out: Path, write: Callable[[Path], object]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def save(frame: pl.DataFrame, out: Path) -> None:
-    if out.suffix.lower() == ".parquet":
-        write_whole(out, lambda draft: frame.write_parquet(draft, compression="snappy", metadata={OUR_MARK: "results"}))
-    else:
-        write_whole(
-            out, lambda draft: draft.write_bytes(_json(frame) if out.suffix.lower() == ".json" else _csv(frame))
-        )
+def _parquet(rows: Any, path: Path) -> None:
+    mark = {OUR_MARK: "results"}
+    if not isinstance(rows, pa.Table):
+        rows.write_parquet(path, compression="snappy", metadata=mark)
+        return
+    text = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
+    with pq.ParquetWriter(
+        path, rows.schema, use_dictionary=text, write_statistics=False, store_schema=False, write_batch_size=20000
+    ) as writer:
+        writer.write_table(rows)
+        writer.add_key_value_metadata(mark)
 
 
 def _json(frame: pl.DataFrame) -> bytes:

@@ -2,14 +2,23 @@
 
 import polars as pl
 
+from scorewatch.arrow import frame_of, to_frame
 from scorewatch.cli.output import figure, print_table
 from scorewatch.cli.terminal import printable
+from scorewatch.job.one_shot import Evaluation
 from scorewatch.metrics.catalogue import METRICS
-from scorewatch.metrics.evaluation import Tables
 from scorewatch.monitor.incidents import group_name
 
 LARGEST_MATRIX = 20
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
+
+
+def print_evaluation(result: Evaluation) -> None:
+    metrics = to_frame(result.metrics)
+    if "confusion" in result.details:
+        print_report(metrics, *(frame_of(result.details[name]) for name in ("class_metrics", "confusion")))
+    else:
+        print_groups(metrics)
 
 
 def print_groups(metrics: pl.DataFrame) -> None:
@@ -22,9 +31,9 @@ def print_groups(metrics: pl.DataFrame) -> None:
     print_table(metrics.select(*keys, "n", "roc_auc", *optional), optional)
 
 
-def print_report(tables: Tables) -> None:
+def print_report(metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.DataFrame) -> None:
     """One group: its confusion matrix, a line for each class, and the figures that need no threshold."""
-    row, classes = tables["metrics"].row(0, named=True), tables["class_metrics"].sort("position")
+    row, classes = metrics.row(0, named=True), classes.sort("position")
     names = classes["class"].to_list()
     print(
         f"{row['n']:,} rows"
@@ -33,7 +42,7 @@ def print_report(tables: Tables) -> None:
     if len(names) <= LARGEST_MATRIX:
         cells = {
             (actual, predicted): weight
-            for actual, predicted, weight in tables["confusion"]["actual", "predicted", "weight"].rows()
+            for actual, predicted, weight in confusion["actual", "predicted", "weight"].rows()
         }
         matrix = {
             f"predicted {predicted}": [cells.get((actual, predicted), 0.0) for actual in names] for predicted in names

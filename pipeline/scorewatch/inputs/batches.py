@@ -1,5 +1,7 @@
 """Rows from one or several files, read together so that small files share the cost of every later step."""
 
+from __future__ import annotations
+
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,15 +9,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
+from scorewatch.arrow import to_arrow
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, suggestion
 from scorewatch.inputs import values
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.metrics.groups import Coded, cross
+from scorewatch.lazy import pl
+from scorewatch.metrics.groups import cross
 from scorewatch.rows import Array
+from scorewatch.sheets import Coded, Text
 
 DEFAULT_MODEL = "default"
 EPOCH = dt.date(1970, 1, 1)
@@ -50,22 +54,23 @@ class Batch:
     def has(self, name: str) -> bool:
         return name in self.columns or name.casefold() in self.files.values[0].keys
 
-    def only(self, mask: Array) -> "Batch":
+    def only(self, mask: Array) -> Batch:
         if mask.all():
             return self
         table = self.table.select([]) if not self.table.num_columns else _filtered(self.table, mask)
         return Batch(table, Coded(self.files.codes[mask], self.files.values))
 
-    def in_folders(self, name: str) -> Coded[str | None]:
+    def in_folders(self, name: str) -> Text:
         return Coded(self.files.codes, [file.keys.get(name.casefold()) for file in self.files.values])
 
-    def coded(self, name: str) -> Coded[str | None]:
+    def coded(self, name: str) -> Text:
         return values.coded(self.table[name]) if name in self.columns else self.in_folders(name)
 
+    def column(self, name: str) -> Any:
+        return self.table[name] if name in self.columns else to_arrow(self.in_folders(name))
+
     def series(self, name: str) -> pl.Series:
-        if name in self.columns:
-            return values.series_of(self.table[name])
-        return pl.Series(self.in_folders(name).values, dtype=pl.String).gather(self.files.codes)
+        return values.series_of(self.column(name))
 
 
 def _filtered(table: Any, mask: Array) -> Any:
@@ -152,7 +157,7 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:
     return Coded(codes, places)
 
 
-def _dates(batch: Batch, models: Coded[str | None], config: Config) -> Coded[dt.date | str | None]:
+def _dates(batch: Batch, models: Text, config: Config) -> Coded[dt.date | str | None]:
     """A value that is no date comes back as its text."""
     written = batch.series(config.columns.date)
     zones = [config.of(model or DEFAULT_MODEL).timezone for model in models.values]

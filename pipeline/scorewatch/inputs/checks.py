@@ -1,22 +1,25 @@
 """Check a batch and turn it into rows. A bad value fails the unit that it is in, and no other."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.sources import Source, Wanted
+from scorewatch.lazy import pl
 from scorewatch.metrics.features import CATEGORY, NUMBER
-from scorewatch.metrics.groups import GROUP_LIMIT, Coded, Slicing, cross
+from scorewatch.metrics.groups import GROUP_LIMIT, Slicing, cross
 from scorewatch.metrics.multiclass import score_column
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, keep
+from scorewatch.sheets import Coded, Text
 
 PROBABILITY_SLACK = 1e-6
 LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
@@ -61,7 +64,7 @@ class BatchCheck:
         rows = {"unit": self.unit} | {column: self._scores(name) for column, name in findings.score_columns.items()}
         invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in findings.score_columns])
         if not self.settings.classes:
-            bits = values.float_bits(self.batch.series(names.score).clear())
+            bits = values.float_bits(self.batch.column(names.score))
             findings.score_bits.add(bits)
             rows["score_bits"] = np.full(len(self.unit), bits, np.uint8)
         if names.weight:
@@ -113,7 +116,7 @@ class BatchCheck:
 
     def _numbers(self, name: str, fix: str | None) -> Array:
         with self._column(name, fix):
-            numbers, unparsed = values.numbers(self.batch.series(name))
+            numbers, unparsed = values.numbers(self.batch.column(name))
         if unparsed is not None:
             self._blame_values(
                 unparsed, name, "which is not a number. Write numbers like 0.25, with no units or separators"
@@ -133,7 +136,7 @@ class BatchCheck:
             self._blame_values(
                 outside, name, 'which is no probability. For margins, logits or points, set score_type = "raw"'
             )
-        elif max(-low, high) >= values.EXACT_INTEGERS and self.batch.series(name).dtype.is_integer():
+        elif max(-low, high) >= values.EXACT_INTEGERS and values.is_integer(self.batch.column(name)):
             self._blame_values(
                 np.abs(scores) >= values.EXACT_INTEGERS, name, "too large to rank exactly. Store scores as floats"
             )
@@ -158,12 +161,12 @@ class BatchCheck:
     def _ids(self) -> Rows:
         name = self.settings.columns.id
         with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
-            ids = values.ids(self.batch.series(name))
+            ids = values.ids(self.batch.column(name))
         if self.findings.on_ids:
             self.findings.on_ids(self.unit, ids)
         return values.id_keys(ids)
 
-    def _slice_values(self, name: str) -> Coded[str | None]:
+    def _slice_values(self, name: str) -> Text:
         if edges := self.settings.edges.get(name):
             return self._ranges(name, edges)
         with self._column(name, None):
@@ -177,9 +180,9 @@ class BatchCheck:
                     self._blame(codes == code, partial(_disagreement, name, held, said))
         return column
 
-    def _ranges(self, name: str, edges: tuple[float, ...]) -> Coded[str | None]:
+    def _ranges(self, name: str, edges: tuple[float, ...]) -> Text:
         numbers = self._numbers(name, None)
-        stored = np.array(edges, f"f{values.float_bits(self.batch.series(name).clear()) // 8}")
+        stored = np.array(edges, f"f{values.float_bits(self.batch.column(name)) // 8}")
         codes = np.searchsorted(np.append(stored, np.nan), numbers, side="right")  # NaN sorts last
         spelt = values.spelt(pl.Series(edges, dtype=pl.Float64)).to_list()
         return Coded(

@@ -7,8 +7,9 @@ from collections import defaultdict
 import numpy as np
 
 from scorewatch.config.settings import Settings
-from scorewatch.metrics.groups import Coded, cross
+from scorewatch.metrics.groups import cross
 from scorewatch.rows import INVALID, UNLABELLED, Array
+from scorewatch.sheets import Coded, Text
 
 SELF_EVIDENT = {"0", "1", "-1"}
 VALUES_SHOWN = 8
@@ -31,7 +32,7 @@ class Classes:
         self._lock = threading.Lock()
         self.dtype = np.min_scalar_type(-max(len(self._numbers), 2))
 
-    def number(self, labels: Coded[str | None], unit: Array, files: Coded[str]) -> Array:
+    def number(self, labels: Text, unit: Array, files: Coded[str]) -> Array:
         names = [canonical(value) for value in labels.values]
         _, _, parts = cross([files, Coded(unit, range(self._units)), labels])
         with self._lock:

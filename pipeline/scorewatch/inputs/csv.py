@@ -1,5 +1,7 @@
 """A CSV file as a source. Every cell is read as text, so that 007 stays 007."""
 
+from __future__ import annotations
+
 import csv
 import io
 import itertools
@@ -8,11 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import polars as pl
-
 from scorewatch.errors import InputError
 from scorewatch.inputs.sources import Source, TableSource, Wanted
 from scorewatch.inputs.values import MISSING_WORDS
+from scorewatch.lazy import pl
 from scorewatch.storage.folder import Folder
 
 SUFFIXES = (".csv", ".tsv")

@@ -138,7 +138,7 @@ def _sample(sources: list[Source]) -> dict[str, pl.Series]:
 
 
 def _as_numbers(column: pl.Series) -> np.ndarray | None:
-    numbers, unparsed = values.numbers(column)
+    numbers, unparsed = values.numbers(column.to_arrow())
     return None if np.isnan(numbers).all() or (unparsed is not None and unparsed.any()) else numbers
 
 

@@ -1,16 +1,18 @@
 """Things that hold rows: a Parquet file, or a table in memory."""
 
+from __future__ import annotations
+
 import contextlib
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scorewatch.errors import InputError
+from scorewatch.lazy import pl
 from scorewatch.storage.folder import Folder
 
 OUR_MARK = "scorewatch"  # a key in the footer of the files that `--out` writes
@@ -159,7 +161,7 @@ class _Layout(NamedTuple):
     int96: list[int]  # places among the leaves
 
     @classmethod
-    def of(cls, wanted: Wanted, reader: Any) -> "_Layout":
+    def of(cls, wanted: Wanted, reader: Any) -> _Layout:
         paths, schema = reader.column_paths, reader.metadata.schema
         # A nested column has a leaf for each part. One is enough to tell the user what it is.
         leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}

@@ -1,19 +1,23 @@
 """One meaning for a value, whatever type stored it: as text, as a number, as a time or as an id."""
 
+from __future__ import annotations
+
 import datetime as dt
 import re
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
-from scorewatch.metrics.groups import Coded
+from scorewatch.arrow import to_numpy, to_series
+from scorewatch.lazy import pl
 from scorewatch.rows import Array, Rows
+from scorewatch.sheets import Coded, Text
 
 EXACT_INTEGERS = 2**53
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 NO_ID = 2  # the `check` of a null id, which matches nothing
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 YEAR_FIRST = re.compile(r"(\d{4})(?:([-/._])(\d{1,2})\2(\d{1,2})|(\d\d)(\d\d)(?:\.0+)?)([T ].+)?")
@@ -36,9 +40,7 @@ def series_of(column: Any) -> pl.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal256(column.type):
         return _without_zeros(series_of(column.cast(pa.string())))
-    # Through Arrow's C interface: Polars' own way in for PyArrow imports all of pyarrow.compute.
-    chunks = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-    return pl.Series(SimpleNamespace(__arrow_c_stream__=chunks.__arrow_c_stream__))
+    return to_series(_as_utf8(column) if column.type in TEXT_TYPES else column)
 
 
 def spelt(series: pl.Series) -> pl.Series:
@@ -66,49 +68,73 @@ def _without_zeros(decimals: pl.Series) -> pl.Series:
     return decimals.str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
 
 
-def coded(column: Any) -> Coded[str | None]:
+def coded(column: Any) -> Text:
     """Spell each distinct value once, not each row's."""
-    if pa.types.is_dictionary(column.type):
-        if column.type.index_type != pa.int32():  # several files' values together may outgrow a narrow index
-            column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+    kind = column.type
+    if column.null_count == len(column):
+        return Coded(np.zeros(len(column), np.uint8), [None])
+    if pa.types.is_dictionary(kind):
+        if kind.index_type != pa.int32():  # several files' values together may outgrow a narrow index
+            column = column.cast(pa.dictionary(pa.int32(), kind.value_type))
         array = column.combine_chunks()
-        values = spelt(series_of(array.dictionary)).str.normalize("NFC").to_list()  # é is one letter, however typed
-        return _with_nulls(series_of(array.indices), values)
-    series = series_of(column)
-    if series.null_count() == len(series):
-        return Coded(np.zeros(len(series), np.uint8), [None])
-    if series.dtype == pl.Boolean:
-        return _with_nulls(series.cast(pl.UInt8), ["false", "true"])
-    if series.dtype.is_integer() and series.dtype != pl.Int128:
-        filled = (series.fill_null(strategy="max") if series.has_nulls() else series).to_numpy()
+        return _with_nulls(array.indices, _texts(array.dictionary))
+    if pa.types.is_boolean(kind):
+        return _with_nulls(column, ["false", "true"])
+    if pa.types.is_integer(kind):
+        filled = to_numpy(column)
         low, high = int(filled.min()), int(filled.max())
         if high - low < 100:
             codes = (filled - low if low else filled).astype(np.int8, copy=False)
             values = list(map(str, range(low, high + 1)))
-            if series.has_nulls():
-                return Coded(np.where(series.is_null().to_numpy(), np.int8(len(values)), codes), [*values, None])
-            return Coded(codes, values)
+            if column.null_count:
+                codes = np.where(np.isnan(to_numpy(column, np.float64, np.nan)), np.int8(len(values)), codes)
+            return Coded(codes, [*values, *[None] * bool(column.null_count)])
+    series = series_of(column)
     plain = series.cast(pl.Float32) if series.dtype == pl.Float16 else series
     return coded(pa.chunked_array([plain.to_arrow().dictionary_encode()]))
 
 
-def _with_nulls(codes: pl.Series, values: list[Any]) -> Coded[str | None]:
-    if codes.has_nulls():
-        codes, values = codes.cast(pl.Int32).fill_null(len(values)), [*values, None]
-    return Coded(codes.to_numpy(), values)
+def _texts(distinct: Any) -> list[str | None]:
+    texts = _as_utf8(distinct).to_pylist() if distinct.type in TEXT_TYPES else spelt(series_of(distinct)).to_list()
+    return [text and normalize("NFC", text) for text in texts]  # é is one letter, however typed
+
+
+def _as_utf8(text: Any) -> Any:
+    """Parquet's reader takes a text column at its word, and other bytes crash Polars."""
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        raise UnusableColumn("holds text that is not UTF-8. Write the file again from decoded text") from None
+    return text
+
+
+def _with_nulls(codes: Any, values: list[str | None]) -> Text:
+    return Coded(to_numpy(codes, null=len(values)), [*values, None] if codes.null_count else values)
+
+
+def _stored_type(column: Any) -> Any:
+    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+
+
+def is_integer(column: Any) -> bool:
+    return bool(pa.types.is_integer(_stored_type(column)))
 
 
 def is_number(column: Any) -> bool:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    kind = _stored_type(column)
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def float_bits(series: pl.Series) -> int:
-    return 16 if series.dtype == pl.Float16 else 32 if series.dtype == pl.Float32 else 64
+def float_bits(column: Any) -> int:
+    kind = _stored_type(column)
+    return int(kind.bit_width) if pa.types.is_floating(kind) else 64
 
 
-def numbers(series: pl.Series) -> tuple[Array, Array | None]:
+def numbers(column: Any) -> tuple[Array, Array | None]:
     """Float64 values with NaN for null, and a mask of the text that is no number."""
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return to_numpy(column, np.float64, np.nan), None
+    series = series_of(column)
     if series.dtype.is_temporal():
         raise UnusableColumn(f"holds {series.dtype}, not numbers")
     if series.dtype.is_float() or series.dtype.is_integer() or series.dtype in (pl.Boolean, pl.Null):
@@ -152,9 +178,10 @@ def local_times(series: pl.Series, timezone: str) -> pl.Series:
     return pl.Series(local, dtype=pl.Datetime("us")).gather(distinct.codes)
 
 
-def ids(series: pl.Series) -> pl.DataFrame:
+def ids(column: Any) -> pl.DataFrame:
     """Ids match as text. Those that spell a whole number are kept as one, which joins several times faster."""
-    if series.dtype.is_float() and (series.abs().fill_nan(None) > 2 ** (24 if float_bits(series) < 64 else 53)).any():
+    series = series_of(column)
+    if series.dtype.is_float() and (series.abs().fill_nan(None) > 2 ** (24 if float_bits(column) < 64 else 53)).any():
         raise UnusableColumn("holds ids as floats too large to be exact. Store them as integers or text")
     if (
         series.dtype.is_integer()

@@ -112,7 +112,7 @@ class Books:
                 result.failed[partition] = fault
                 record.update(status="failed", error=fault, files=record["files"] or len(sources))
             else:
-                counts = written.counts[partition.model, partition.date]
+                counts = written.counts[number]
                 if record["n"] is not None and counts["n"] > record["n"]:
                     record["label_delay"] = (self.reviews.latest[partition.model] - partition.date).days
                 record.update(counts, status="ok", error=None, files=len(sources), new_labels=False, settings=settings)

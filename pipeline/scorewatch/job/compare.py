@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from scorewatch.arrow import frame_of
 from scorewatch.budget import Budget, in_threads
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, UsageError
@@ -106,7 +107,7 @@ class _Pairing:
         totals |= paired.auc_sums(pairs, groups, self.budget)
         frames = [
             keys.with_columns(order=place, metric=pl.lit(metric)).hstack(
-                paired.tested(metric, totals[column, metric], bool(self.a.settings.columns.weight))
+                frame_of(paired.tested(metric, totals[column, metric], bool(self.a.settings.columns.weight)))
             )
             for place, (column, (keys, _)) in enumerate(pooled.items())
             for metric in METRICS
@@ -168,7 +169,7 @@ class _Pairing:
 
 def _pooled(slicing: Slicing) -> tuple[pl.DataFrame, Array]:
     """A slicing's groups regardless of date, and the number of each dated group among them."""
-    dated = slicing.keys().drop("unit")
+    dated = frame_of(slicing.keys()).drop("unit")
     keys = dated.unique(maintain_order=True)
     numbers = dated.join(keys.with_row_index(), on=dated.columns, nulls_equal=True, maintain_order="left")["index"]
     return keys, numbers.to_numpy().astype(np.min_scalar_type(keys.height))

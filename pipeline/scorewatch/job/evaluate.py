@@ -1,27 +1,32 @@
 """One task, from files to tables: read and check, join labels, sweep, name the rows. Every interface comes here."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import polars as pl
 
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.reading import read_rows
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
+from scorewatch.lazy import pl
 from scorewatch.metrics import binary, multiclass, notes
 from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.metrics.features import feature_counts
-from scorewatch.metrics.groups import all_keys
-from scorewatch.results.tables import KEYS
+from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array, Scratch, Spool
+from scorewatch.sheets import Coded, Sheet, constant, height, numbers, picked, text, text_of
 
 log = logging.getLogger(__name__)
 REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
+ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Remarks:
     noted: dict[str, set[str]] = field(default_factory=dict)  # a note -> the models that have it
 
     @staticmethod
-    def tell(remarks: Iterable["Remarks"]) -> None:
+    def tell(remarks: Iterable[Remarks]) -> None:
         missing, noted = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         conflicts, examples = 0, list[str]()
         for one in remarks:
@@ -63,6 +68,7 @@ class Evaluated:
     tables: Tables
     faults: dict[int, str]  # by unit
     remarks: Remarks
+    counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS
 
 
 def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sample, Remarks]:
@@ -109,58 +115,54 @@ def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, pl.DataFram
         tables = multiclass.evaluate(sample) if settings.classes else binary.evaluate(sample, detail)
     if features is not None:
         tables["feature_counts"] = features
-    tables = _named(tables if detail else {"metrics": tables["metrics"]}, task, findings)
-    for model, note in tables["metrics"]["model", "note"].head(findings.units - len(findings.faults)).iter_rows():
+    metrics, sound = tables["metrics"], [unit for unit in range(findings.units) if unit not in findings.faults]
+    wholes = picked({name: metrics[name] for name in (*ROW_COUNTS, "note")}, np.array(sound, np.intp))
+    for unit, note in zip(sound, text(wholes, "note").tolist()):
         for told in (notes.DECISIONS, notes.OFF_SUM):
             if note and told in note:
-                remarks.noted.setdefault(told, set()).add(model)
-    tables["metrics"] = _in_order(tables["metrics"], task)
-    return Evaluated(tables, findings.faults, remarks)
+                remarks.noted.setdefault(told, set()).add(task.units[unit].model)
+    figures = zip(*(numbers(wholes, name).tolist() for name in ROW_COUNTS))
+    counts = {
+        unit: {name: None if math.isnan(value) else value for name, value in zip(ROW_COUNTS, row)}
+        for unit, row in zip(sound, figures)
+    }
+    return Evaluated(
+        _named(tables if detail else {"metrics": metrics}, sample, task, findings), findings.faults, remarks, counts
+    )
 
 
-def _named(tables: Tables, task: Task, findings: Findings) -> Tables:
+def _named(tables: Tables, sample: Sample, task: Task, findings: Findings) -> Tables:
     """Replace group and class numbers by keys and names, and leave out empty groups and the units that failed."""
-    units = pl.DataFrame(
-        [(unit.model, unit.date, unit.note) for unit in task.units],
-        schema={"model": pl.String, "date": pl.Date, "remark": pl.String},
-        orient="row",
+    unit = numbers(sample.keys, "unit")
+    keys: Sheet = {
+        "model": text_of([one.model for one in task.units]).take(unit),
+        "date": np.array([one.date for one in task.units], "datetime64[D]").take(unit),
+        **{name: sample.keys[name] for name in GROUP},
+    }
+    sound = (numbers(tables["metrics"], "n_rows") > 0) | (np.arange(len(unit)) < findings.units)
+    if findings.faults:
+        sound &= ~np.isin(unit, list(findings.faults))
+    names = text_of(
+        [name for number in range(findings.units) for name in findings.classes.names(number)] if len(tables) > 1 else []
     )
-    keys = all_keys(findings.slicings)
-    unit_of_group = keys["unit"].to_numpy()
-    keys = keys.hstack(units[unit_of_group])
-    sound = (tables["metrics"]["n_rows"] > 0).to_numpy() | (np.arange(keys.height) < findings.units)
-    sound &= ~np.isin(unit_of_group, list(findings.faults))
-    names = pl.Series(
-        [name for unit in range(findings.units) for name in findings.classes.names(unit)], dtype=pl.String
-    )
-    # The long tables repeat each key many times, and codes are quicker than text to copy and to write.
-    coded_keys = pl.DataFrame([_as_codes(keys[name]) for name in KEYS]) if len(tables) > 1 else keys
-    named = {}
-    for table, frame in tables.items():
-        frame = frame if sound.all() else frame.filter(sound.take(frame["group"].to_numpy()))
-        group = frame["group"].to_numpy()
-        if "class" in frame.columns:
-            frame = frame.with_columns(position="class")
-        for column in {"class", "actual", "predicted"} & set(frame.columns):
-            first = unit_of_group.take(group) * (len(names) // findings.units)
-            frame = frame.with_columns(names.gather(first + frame[column].to_numpy()).alias(column))
-        named[table] = frame.hstack(keys[group] if table == "metrics" else coded_keys[group])
+    named = {"metrics": _in_order(tables.pop("metrics") | keys, sound, sample, task)}
+    for table, sheet in tables.items():
+        sheet = sheet if sound.all() else picked(sheet, np.flatnonzero(sound.take(numbers(sheet, "group"))))
+        group = numbers(sheet, "group").astype(np.intp)
+        if "class" in sheet:
+            sheet["position"] = sheet["class"]
+        for column in {"class", "actual", "predicted"} & sheet.keys():
+            sheet[column] = names.take(unit.take(group) * (len(names) // findings.units) + numbers(sheet, column))
+        named[table] = sheet | picked(keys, group)
     return named
 
 
-def _as_codes(column: pl.Series) -> pl.Series:
-    return column.cast(pl.Enum(column.drop_nulls().unique())) if column.dtype == pl.String else column
-
-
-def _in_order(metrics: pl.DataFrame, task: Task) -> pl.DataFrame:
-    if any(unit.note for unit in task.units):
-        metrics = metrics.with_columns(notes.joined(pl.col("remark"), pl.col("note")))
+def _in_order(metrics: Sheet, sound: Array, sample: Sample, task: Task) -> Sheet:
+    unit = numbers(sample.keys, "unit")
+    if any(one.note for one in task.units):
+        metrics["note"] = notes.joined(Coded(unit, [one.note for one in task.units]), text(metrics, "note"))
+    slicing = np.arange(len(sample.groups)).repeat(list(sample.groups.values()))
+    order = np.lexsort((text(metrics, "slice_value").codes, slicing, unit))
+    metrics = picked(metrics, order[sound.take(order)])
     made_by = {"score_type": task.settings.score_type, "settings": task.settings.id}
-    metrics = metrics.hstack(
-        [pl.Series(name, [text]).new_from_index(0, metrics.height) for name, text in made_by.items()]
-    )
-    if len(task.settings.slicings) == 1:
-        return metrics
-    by_value = metrics["slice_value"].arg_sort(nulls_last=True).to_numpy()
-    place = metrics["unit"].to_numpy().astype(np.int64) << 32 | metrics["slice"].rle_id().to_numpy()
-    return metrics[by_value[np.argsort(place[by_value], kind="stable")]]
+    return metrics | {name: constant(value, height(metrics)) for name, value in made_by.items()}

@@ -2,14 +2,15 @@
 
 import contextlib
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
-import polars as pl
+from typing import Any
 
 from scorewatch import executors
+from scorewatch.arrow import to_frame
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError
 from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
@@ -27,7 +28,9 @@ Progress = Callable[[int, int], None]  # partitions done, and in all
 
 @dataclass
 class Evaluation:
-    tables: Tables  # `metrics` and, for a single group on request, the rest
+    metrics: Any  # an Arrow table
+    details: Tables  # for a single group, on request: the other tables
+    rows: Counter[str]  # n_unlabelled and n_invalid
     problems: list[str]
 
 
@@ -79,10 +82,11 @@ def evaluate_once(
                 progress(done, len(units))
     Remarks.tell(result.remarks for result in results)
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
-    frames = [result.tables["metrics"] for result in results]
-    metrics = TABLES["metrics"].conform(pl.concat(frames, how="diagonal") if frames else pl.DataFrame())
+    metrics = TABLES["metrics"].arrow([result.tables["metrics"] for result in results])
     order = [unit.order() for task in tasks for unit in task.units]
     if order != sorted(order):
-        metrics = metrics.sort("model", "date", maintain_order=True)
-    tables = (results[0].tables if detail else {}) | {"metrics": metrics}
-    return Evaluation(tables, list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults])))
+        metrics = TABLES["metrics"].arrow(to_frame(metrics).sort("model", "date", maintain_order=True))
+    counts = [counts for result in results for counts in result.counts.values()]
+    rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
+    problems = list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults]))
+    return Evaluation(metrics, results[0].tables if detail else {}, rows, problems)

@@ -1,16 +1,17 @@
 """Work to do = what the input holds minus what is stored. Nothing here reads or writes a file."""
 
+from __future__ import annotations
+
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import polars as pl
-
 from scorewatch.config.settings import Config, digest
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
+from scorewatch.lazy import pl
 
 Records = dict[Partition, dict[str, Any]]  # the rows of the `partitions` table
 

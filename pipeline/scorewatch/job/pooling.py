@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from scorewatch.arrow import frame_of
 from scorewatch.job.periods import StalePeriod, bounds
 from scorewatch.metrics import catalogue, multiclass, notes
 from scorewatch.results.connection import connect_to
@@ -30,16 +31,18 @@ def from_stored(shelf: Shelf, stale: StalePeriod) -> pl.DataFrame:
     covered = days.group_by("slice").agg(days=pl.col("date").n_unique())
     partial = pl.col("days") < len(unit.partitions)
     mixed = days["settings"].n_unique() > 1
+    undefined = notes.notes(notes.empty_cells({name: pooled[name].to_numpy() for name in catalogue.COUNTS}))
+    remarks = [
+        pl.lit(unit.note, pl.String),
+        source,
+        bound,
+        pl.lit("intervals need the rows"),
+        pl.when(partial).then(pl.format(f"only {{}} of its {len(unit.partitions)} days have this slice", "days")),
+        pl.lit("its days were computed under different settings" if mixed else None, pl.String),
+        pl.lit(pl.Series(undefined.tolist(), dtype=pl.String)),
+    ]
     pooled = pooled.join(covered, on="slice", maintain_order="left").with_columns(
-        notes.joined(
-            pl.lit(unit.note, pl.String),
-            source,
-            bound,
-            pl.lit("intervals need the rows"),
-            pl.when(partial).then(pl.format(f"only {{}} of its {len(unit.partitions)} days have this slice", "days")),
-            pl.lit("its days were computed under different settings" if mixed else None, pl.String),
-            notes.notes(notes.empty_cells({name: pooled[name].to_numpy() for name in catalogue.COUNTS})),
-        ),
+        note=pl.concat_str(remarks, separator="; ", ignore_nulls=True),
         date=pl.lit(first),
         score_type=pl.lit(days["score_type"][-1]),
         settings=pl.lit(None if mixed else days["settings"][0], pl.String),
@@ -54,7 +57,7 @@ def _with_class_figures(pooled: pl.DataFrame, confusion: pl.DataFrame) -> pl.Dat
     )
     unknown = np.full((pooled.height, len(names)), np.nan)
     left_out = {name: pooled[name].to_numpy() for name in ("n_unlabelled", "n_invalid")}
-    metrics = multiclass.tables_of(cells, names, left_out, {"roc_auc": unknown, "average_precision": unknown})[
-        "metrics"
-    ]
-    return pooled.with_columns(metrics.select(name for name in catalogue.METRICS if name in metrics.columns))
+    counts = {name: cells[name].to_numpy() for name in ("group", "actual", "predicted", *multiclass.MASSES)}
+    tables = multiclass.tables_of(counts, names, left_out, {"roc_auc": unknown, "average_precision": unknown})
+    figures = {name: column for name, column in tables["metrics"].items() if name in catalogue.METRICS}
+    return pooled.with_columns(frame_of(figures))

@@ -4,6 +4,7 @@ import datetime as dt
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from scorewatch.job import restatements
@@ -14,41 +15,35 @@ from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES
 from scorewatch.rows import Array
+from scorewatch.sheets import picked, text
 
 DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
-ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
 
 
 @dataclass
 class Written:
     files: list[StoredFile]
-    counts: dict[tuple[str, dt.date], dict[str, Any]]
+    counts: dict[int, dict[str, Any]]
     faults: dict[int, str]
     remarks: Remarks
 
 
 def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
     shelf, period = shelf.empty(), task.units[0].period
-    keys = pl.DataFrame({"model": [unit.model for unit in task.units], "date": [unit.date for unit in task.units]})
-
-    keys = keys.cast({"model": pl.Enum(keys["model"].unique())})
-
-    def add(table: str, frame: pl.DataFrame) -> None:
-        if keys["model"].n_unique() == 1:
-            shelf.add(table, frame, keys["model"][0])
-            return
-        for (model,), rows in frame.partition_by("model", as_dict=True).items():
-            shelf.add(table, rows, str(model))
+    models = list(dict.fromkeys(unit.model for unit in task.units))
 
     def index(unit: Array, ids: pl.DataFrame) -> None:
-        add("_ids", ids.hstack(keys[unit]))
+        keys = pl.DataFrame({"model": [one.model for one in task.units], "date": [one.date for one in task.units]})
+        for (model,), rows in ids.hstack(keys[unit]).partition_by("model", as_dict=True).items():
+            shelf.add("_ids", rows, str(model))
 
     result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
-    for table, frame in result.tables.items():
-        add(PERIOD_TABLES[period] if table == "metrics" else table, frame)
-    whole = result.tables["metrics"].filter(slice="all").select("model", "date", *ROW_COUNTS)
-    counts = {(row.pop("model"), row.pop("date")): row for row in whole.iter_rows(named=True)}
-    return Written(shelf.files, counts, result.faults, result.remarks)
+    for table, sheet in result.tables.items():
+        owner = text(sheet, "model")
+        for code, model in enumerate(owner.values):
+            rows = sheet if len(models) == 1 else picked(sheet, np.flatnonzero(owner.codes == code))
+            shelf.add(PERIOD_TABLES[period] if table == "metrics" else table, rows, model)
+    return Written(shelf.files, result.counts, result.faults, result.remarks)
 
 
 @dataclass

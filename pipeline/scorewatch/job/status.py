@@ -88,7 +88,7 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
         described = (
             review.describe(shelf, history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
         )
-        shares = [tables["_shares"] for tables in described if "_shares" in tables]
+        shares = map(review.shares_in, described)
         return review.alerts_of(history, pl.concat([TABLES["_shares"].schema.to_frame(), *shares]), spec)
 
     with executors.start(config.execution, allow_remote=False) as workers:

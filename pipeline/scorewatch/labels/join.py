@@ -1,18 +1,20 @@
 """Give spooled predictions their labels. No row is added or dropped."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.inputs import values
 from scorewatch.inputs.classes import Classes
 from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, settled
-from scorewatch.metrics.groups import Coded
+from scorewatch.lazy import pl
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, length, take
+from scorewatch.sheets import Coded
 
 CONFLICTS_SHOWN = 5
 

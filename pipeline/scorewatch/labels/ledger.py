@@ -1,13 +1,13 @@
 """The store's copy of the label tables. Each label file is read once, and its labels outlive it."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
-
-import polars as pl
 
 from scorewatch.config.settings import Columns, Config, Settings, digest
 from scorewatch.errors import InputError
@@ -18,6 +18,7 @@ from scorewatch.inputs.classes import canonical
 from scorewatch.inputs.discover import discover
 from scorewatch.inputs.sources import Source
 from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, parts_of, settled
+from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
 from scorewatch.results.tables import TABLES
 
@@ -32,7 +33,7 @@ class LabelTable(NamedTuple):
     timezone: str
 
     @classmethod
-    def of(cls, settings: Settings) -> "LabelTable":
+    def of(cls, settings: Settings) -> LabelTable:
         labels, names = settings.labels, settings.columns
         columns = Columns(
             id=labels.id or names.id,
@@ -150,7 +151,7 @@ def _labels_in(batch: Batch, source: Source, table: LabelTable) -> pl.DataFrame:
         at = values.local_times(written, table.timezone)
         if len(unreadable := written.filter(at.is_null()).drop_nulls()):
             raise InputError(f"{source.name}: in column {names.date!r}, {values.not_a_date(str(unreadable[0]))}.")
-    frame = values.ids(batch.series(names.id)).with_columns(
+    frame = values.ids(batch.column(names.id)).with_columns(
         label=pl.Series(list(map(canonical, labels.values)), dtype=pl.String).gather(labels.codes),
         model=pl.Series(list(models.values), dtype=pl.String).gather(models.codes),
         at=at,

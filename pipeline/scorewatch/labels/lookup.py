@@ -1,13 +1,15 @@
 """Find ids in stored files, and settle what several labels for one id amount to."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from msgspec.structs import replace
 
 from scorewatch.inputs.values import NO_ID, id_keys
+from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
 
 ID = ["key", "check"]
@@ -30,7 +32,7 @@ class Part:
         assert self.file.origin, "only copies of label files have one"
         return self.file.origin
 
-    def marked(self, **changes: object) -> "Part":
+    def marked(self, **changes: object) -> Part:
         return Part(self.shelf, replace(self.file, origin=replace(self.origin, **changes)))
 
     def load(self, number: int = 0) -> pl.DataFrame:

@@ -3,20 +3,20 @@
 from functools import partial
 
 import numpy as np
-import polars as pl
 
 from scorewatch.budget import in_threads
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import intervals, notes
 from scorewatch.metrics.bins import BinCollector, bin_counts, bin_numbers
 from scorewatch.metrics.catalogue import ratios
-from scorewatch.metrics.evaluation import Sample, Tables, class_table, frame_of, row_counts
+from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.means import Cells, mean_sums
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep, negative_precision_sum
 from scorewatch.metrics.tally import Sums, Tally
 from scorewatch.rows import UNLABELLED, Array, Rows, keep, length
+from scorewatch.sheets import Sheet, numbers
 
 CELLS = ("tn", "fn", "fp", "tp")
 SCALARS = ("ordered_pairs", "precision_sum", "negative_precision_sum", "ks", "log_loss", "brier", "score_sum", "graded")
@@ -110,7 +110,7 @@ def _count_unlabelled(sample: Sample, bins: BinCollector) -> None:
         bins.add(counts, whole_groups=False)
 
 
-def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataFrame:
+def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> Sheet:
     settings = sample.settings
     tn, fn, fp, tp = sums["confusion"][:, 0].T
     tn2, fn2, fp2, tp2 = sums["square_confusion"].T
@@ -119,7 +119,6 @@ def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataF
     probability_weight = weight * (np.nan if settings.raw else 1)
     auc = np.minimum(sums["ordered_pairs"] / np.where(positives * negatives > 0, positives * negatives, np.nan), 1)
     mean_score = sums["score_sum"] / weight
-    units = np.concatenate([slicing.unit_of_group() for slicing in sample.slicings])
     columns = {
         **row_counts(
             sums["row_confusion"].sum(axis=1),
@@ -145,10 +144,10 @@ def _metrics(sums: Sums, left_out: dict[str, Array], sample: Sample) -> pl.DataF
     why |= {
         "the AUC's interval needs two rows of each class": ~np.isnan(auc) & np.isnan(columns["roc_auc_se"]),
         "infinite scores have no mean": (weight > 0) & ~np.isfinite(mean_score),
-        notes.DECISIONS: (sums["graded"].take(units) == 0) & (weight > 0),
+        notes.DECISIONS: (sums["graded"].take(numbers(sample.keys, "unit")) == 0) & (weight > 0),
         notes.RAW: np.full(len(weight), settings.raw),
     }
-    return frame_of(columns | _derived(columns, settings), why)
+    return {**columns, **_derived(columns, settings), "note": notes.notes(why)}
 
 
 def _derived(counts: dict[str, Array], settings: Settings) -> dict[str, Array]:
@@ -156,32 +155,29 @@ def _derived(counts: dict[str, Array], settings: Settings) -> dict[str, Array]:
     return ratios(counts) | ({"cost": counts["fp"] * prices.fp + counts["fn"] * prices.fn} if prices else {})
 
 
-def _threshold_metrics(confusion: Array, thresholds: list[float], settings: Settings) -> pl.DataFrame:
+def _threshold_metrics(confusion: Array, thresholds: list[float], settings: Settings) -> Sheet:
     groups, cells = np.arange(len(confusion), dtype=np.uint32), confusion.reshape(-1, 4)
     keys = {"group": groups.repeat(len(thresholds)), "threshold": np.tile(np.array(thresholds, float), len(groups))}
     counts = dict(zip(CELLS, cells.T))
     why = {"no labelled rows": cells.sum(axis=1) == 0} | notes.empty_cells(counts)
-    return frame_of(keys | counts | _derived(counts, settings), why)
+    return {**keys, **counts, **_derived(counts, settings), "note": notes.notes(why)}
 
 
-def _class_tables(sums: Sums, metrics: pl.DataFrame) -> Tables:
+def _class_tables(sums: Sums, metrics: Sheet) -> Tables:
     cells = sums["confusion"][:, 0]
     groups = np.arange(len(cells), dtype=np.uint32)
-    negative_precision = np.minimum(sums["negative_precision_sum"] / metrics["negatives"].to_numpy(), 1)
+    negative_precision = np.minimum(sums["negative_precision_sum"] / numbers(metrics, "negatives"), 1)
     # Seen from the negative class, the matrix is turned half a circle.
     counts = dict(zip(CELLS, np.stack([cells[:, ::-1], cells], axis=1).reshape(-1, 4).T))
     ranking = {
-        "roc_auc": metrics["roc_auc"].to_numpy().repeat(2),
-        "average_precision": np.column_stack([negative_precision, metrics["average_precision"].to_numpy()]),
+        "roc_auc": numbers(metrics, "roc_auc").repeat(2),
+        "average_precision": np.column_stack([negative_precision, numbers(metrics, "average_precision")]),
     }
-    confusion = {
+    confusion: Sheet = {
         "group": groups.repeat(4),
         "actual": np.tile([0, 1, 0, 1], len(groups)),
         "predicted": np.tile([0, 0, 1, 1], len(groups)),
         "n": sums["row_confusion"].ravel().astype(np.int64),
         "weight": cells.ravel(),
     }
-    return {
-        "class_metrics": class_table(2, counts, ranking),
-        "confusion": frame_of(confusion),
-    }
+    return {"class_metrics": class_table(2, counts, ranking), "confusion": confusion}

@@ -1,11 +1,12 @@
 """Each group's counts in the stored score bins."""
 
 import numpy as np
-import polars as pl
 
 from scorewatch.metrics.edges import cells_of, score_edges
 from scorewatch.metrics.order import Ranked, gather
+from scorewatch.metrics.tally import by_key
 from scorewatch.rows import Array, Rows, concat, length
+from scorewatch.sheets import Sheet
 
 
 def bin_numbers(rows: Rows, raw: bool, score_bits: frozenset[int]) -> Array:
@@ -50,32 +51,22 @@ class BinCollector:
         if self._repeats and sum(sizes[1:]) > max([*sizes[:1], 1_000_000]):
             self._parts = [_merged(concat(self._parts))]
 
-    def table(self) -> pl.DataFrame | None:
+    def table(self) -> Sheet | None:
         if not self._parts:
             return None
-        parts = [_merged(concat(self._parts))] if self._repeats else self._parts
-        return pl.concat(map(self._frame, parts))
-
-    def _frame(self, bins: Rows) -> pl.DataFrame:
-        edges = score_edges(self._raw)
-        number = bins["bin"].astype(np.intp)
-        kept = {name: bins[name] for name in ("group", "bin", "positives", "negatives", "unlabelled")}
-        only_score = pl.Series(bins["lowest"]).set(pl.Series(bins["lowest"] != bins["highest"]), None)
-        return pl.DataFrame(
-            {
-                **kept,
-                "score_low": gather(edges, number),
-                "score_high": gather(edges[1:], number),
-                "score_sum": pl.Series(bins["score_sum"], nan_to_null=self._raw),
-                "only_score": only_score,
-            }
-        )
+        bins = _merged(concat(self._parts)) if self._repeats else concat(self._parts)
+        self._parts.clear()
+        edges, number = score_edges(self._raw), bins["bin"].astype(np.intp)
+        lowest, highest = bins.pop("lowest"), bins.pop("highest")
+        return {
+            **bins,
+            "score_low": gather(edges, number),
+            "score_high": gather(edges[1:], number),
+            "only_score": np.where(lowest == highest, lowest, np.nan),
+        }
 
 
 def _merged(parts: Rows) -> Rows:
     """Add up the bins that several pieces each hold a part of."""
     key = parts["group"].astype(np.int64) * 2**16 - parts["bin"]
-    order = np.argsort(key, kind="stable")
-    firsts = np.flatnonzero(np.diff(key.take(order), prepend=-(2**17)))
-    rules = {"group": np.maximum, "bin": np.maximum, "lowest": np.minimum, "highest": np.maximum}
-    return {name: rules.get(name, np.add).reduceat(column.take(order), firsts) for name, column in parts.items()}
+    return by_key(key, parts, group=np.maximum, bin=np.maximum, lowest=np.minimum, highest=np.maximum)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import notes
 from scorewatch.metrics.catalogue import ratios
-from scorewatch.metrics.groups import Slicing
+from scorewatch.metrics.groups import Slicing, all_keys
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, keep
+from scorewatch.sheets import Sheet
 
-# Each table has a `group` column: a row number in `all_keys(slicings)`.
-Tables = dict[str, pl.DataFrame]
+# Each table has a `group` column: a row number in the sample's `keys`.
+Tables = dict[str, Sheet]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Sample:
     settings: Settings
     score_bits: frozenset[int]  # the float widths that the scores were stored in
     budget: Budget
+
+    @cached_property
+    def keys(self) -> Sheet:
+        return all_keys(self.slicings)
 
     @cached_property
     def groups(self) -> dict[str, int]:
@@ -74,23 +78,13 @@ class Sample:
         return counts | {"unlabelled_weight": waiting[0], "unlabelled_squares": waiting[1]}
 
 
-def frame_of(columns: dict[str, Array], why: notes.Reasons | None = None) -> pl.DataFrame:
-    """Undefined figures arrive as NaN and leave as null."""
-    series = [
-        pl.Series(name, values, nan_to_null=values.dtype.kind == "f" and bool(np.isnan(values).any()))
-        for name, values in columns.items()
-    ]
-    return pl.DataFrame([*series, notes.notes(why)] if why else series)
-
-
-def class_table(classes: int, counts: dict[str, Array], ranking: dict[str, Array]) -> pl.DataFrame:
+def class_table(classes: int, counts: dict[str, Array], ranking: dict[str, Array]) -> Sheet:
     """Each class against the rest, from [group, class] arrays."""
     counts = {name: values.ravel() for name, values in counts.items()}
     group, number = np.divmod(np.arange(len(counts["tp"]), dtype=np.uint32), classes)
     figures = ratios(counts, ("precision", "recall", "f1")) | {name: values.ravel() for name, values in ranking.items()}
-    return frame_of(
-        {"group": group, "class": number, "support": counts["tp"] + counts["fn"]} | figures, notes.of_class(counts)
-    )
+    support, note = counts["tp"] + counts["fn"], notes.notes(notes.of_class(counts))
+    return {"group": group, "class": number, "support": support, **figures, "note": note}
 
 
 def row_counts(n: Array, left_out: dict[str, Array], weights: Array, squares: Array) -> dict[str, Array]:

@@ -3,34 +3,14 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
-import polars as pl
 
 from scorewatch.rows import Array
+from scorewatch.sheets import Coded, Sheet, Text, constant, stacked, text_of
 
-Value = TypeVar("Value", covariant=True)
 GROUP_LIMIT = 1_000_000  # in one slicing of one partition
 ALL = "all"
-
-
-@dataclass(frozen=True)
-class Coded(Generic[Value]):
-    """A column as small integers into a list of values, which may repeat or go unused."""
-
-    codes: Array
-    values: Sequence[Value]
-
-    def mapped(self, outcomes: Sequence[object] | Array, dtype: type[np.generic] | np.dtype[np.generic]) -> Array:
-        """For each row, the outcome that stands at its value's place."""
-        table = np.asarray(outcomes, dtype)
-        if (table == table[0]).all():
-            return np.full(len(self.codes), table[0])
-        if (table == np.arange(len(table))).all():
-            return self.codes.astype(dtype)
-        return table.take(self.codes)
 
 
 def cross(columns: Sequence[Coded[object]], exact: bool = True) -> tuple[Array, Array, list[Array]]:
@@ -92,10 +72,10 @@ class Slicing:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def assign(self, unit: Array, columns: Sequence[Coded[str | None]]) -> Array:
+    def assign(self, unit: Array, columns: Sequence[Text]) -> Array:
         codes, used, (units, *parts) = cross([Coded(unit, range(self.units)), *columns], exact=False)
         if len(columns) == 1:
-            names = list(map(columns[0].values.__getitem__, parts[0].tolist()))
+            names = Coded(parts[0], columns[0].values).tolist()
         else:
             spelt = [np.array(list(map(_escaped, c.values)), object).take(part) for c, part in zip(columns, parts)]
             names = list(map(",".join, zip(*spelt)))
@@ -109,15 +89,15 @@ class Slicing:
         table[used] = numbers
         return Coded(codes, range(len(table))).mapped(table, table.dtype)
 
-    def unit_of_group(self) -> Array:
-        return np.array([unit for unit, _ in self._numbers], np.uint32)
+    def keys(self) -> Sheet:
+        units, names = zip(*self._numbers) if self._numbers else ((), ())
+        return {
+            "unit": np.array(units, np.intp),
+            "slice": constant(self.name, len(units)),
+            "slice_value": text_of(names),
+        }
 
-    def keys(self) -> pl.DataFrame:
-        values = pl.Series([value for _, value in self._numbers], dtype=pl.String)
-        names = pl.Series([self.name]).new_from_index(0, len(values))
-        return pl.DataFrame({"unit": self.unit_of_group(), "slice": names, "slice_value": values})
 
-
-def all_keys(slicings: Sequence[Slicing]) -> pl.DataFrame:
+def all_keys(slicings: Sequence[Slicing]) -> Sheet:
     """One row for each group of each slicing, in the order that every per-group array follows."""
-    return pl.concat([slicing.keys() for slicing in slicings]).rechunk()
+    return stacked([slicing.keys() for slicing in slicings])

@@ -3,19 +3,21 @@
 from functools import partial
 
 import numpy as np
-import polars as pl
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics import intervals, notes
-from scorewatch.metrics.evaluation import Sample, Tables, class_table, frame_of, row_counts
+from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.losses import multiclass_losses
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep
-from scorewatch.metrics.tally import Sums, Tally
-from scorewatch.rows import Array, Chunk, Rows, keep
+from scorewatch.metrics.tally import Sums, Tally, by_key
+from scorewatch.rows import Array, Chunk, Rows, concat, keep
+from scorewatch.sheets import Coded, Sheet, Text, numbers, text
 
 SUM_TOLERANCE = 1e-3
+CLASSES_NAMED = 5  # in one note
+MASSES = ("n", "weight", "square")  # of a cell of the confusion matrix
 AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
 
 
@@ -37,11 +39,13 @@ def most_probable(rows: Rows, classes: int) -> tuple[Array, Array]:
 def evaluate(sample: Sample) -> Tables:
     classes, groups = len(sample.settings.classes), sample.group_count
     sums = {name: np.zeros(groups) for name in ("log_loss", "brier", "off_sum")}
-    cells = [pl.DataFrame(schema=_CELL_SCHEMA)]
+    cells = [{"cell": np.empty(0, np.int64), **dict.fromkeys(MASSES, np.empty(0))}]
     for counted, losses in in_threads(partial(_count, sample), sample.spool.chunks, sample.budget.threads):
-        cells = [_added([*cells, counted])] if len(cells) > 32 else [*cells, counted]
+        cells = [_added([*cells, *counted])] if len(cells) > 100 else [*cells, *counted]
         sums = {name: sums[name] + losses.get(name, 0) for name in sums}
     confusion = _added(cells)
+    place = np.unravel_index(confusion.pop("cell"), (groups, classes, classes))
+    confusion |= dict(zip(("group", "actual", "predicted"), place))
     support = _grid(confusion, "actual", "weight", groups, classes)
     # Small samples sweep their classes side by side; a large one shares out each class's pieces.
     together = sample.budget.threads if sample.spool.size <= sample.budget.whole_rows else 1
@@ -64,29 +68,18 @@ def evaluate(sample: Sample) -> Tables:
         }
     tables = tables_of(confusion, list(sample.settings.classes), sample.left_out(), per_class)
     more = notes.notes({notes.OFF_SUM: sums["off_sum"] > 0, notes.RAW: np.full(groups, sample.settings.raw)})
-    tables["metrics"] = tables["metrics"].hstack(frame_of(overall)).with_columns(notes.joined(pl.col("note"), more))
+    tables["metrics"] |= {**overall, "note": notes.joined(text(tables["metrics"], "note"), more)}
     return tables
 
 
-_CELL_SCHEMA = pl.Schema(
-    {
-        "group": pl.UInt32(),
-        "actual": pl.Int16(),
-        "predicted": pl.Int16(),
-        "n": pl.Int64(),
-        "weight": pl.Float64(),
-        "square": pl.Float64(),
-    }
-)
+def _added(cells: list[Rows]) -> Rows:
+    together = concat(cells)
+    return by_key(together["cell"], together, cell=np.maximum)
 
 
-def _added(cells: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(cells).group_by("group", "actual", "predicted").sum().sort("group", "actual", "predicted")
-
-
-def _grid(confusion: pl.DataFrame, side: str, value: str, groups: int, classes: int) -> Array:
-    place = confusion["group"].to_numpy().astype(np.int64) * classes + confusion[side].to_numpy()
-    return np.bincount(place, confusion[value].to_numpy(), groups * classes).astype(float).reshape(groups, classes)
+def _grid(confusion: Rows, side: str, value: str, groups: int, classes: int) -> Array:
+    place = confusion["group"].astype(np.int64) * classes + confusion[side]
+    return np.bincount(place, confusion[value], groups * classes).astype(float).reshape(groups, classes)
 
 
 def _others(grid: Array) -> Array:
@@ -94,7 +87,7 @@ def _others(grid: Array) -> Array:
     return others
 
 
-def _count(sample: Sample, chunk: Chunk) -> tuple[pl.DataFrame, Sums]:
+def _count(sample: Sample, chunk: Chunk) -> tuple[list[Rows], Sums]:
     rows = chunk.load()
     rows = keep(rows, rows["label"] >= 0)
     classes, label, weight = len(sample.settings.classes), rows["label"], rows.get("weight")
@@ -108,8 +101,7 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[pl.DataFrame, Sums]:
         else:
             keys, which, n = np.unique(key, return_inverse=True, return_counts=True)
             masses = [np.bincount(which, weight), np.bincount(which, weight**2)]
-        columns = [keys // classes**2, keys // classes % classes, keys % classes, n, *masses]
-        cells.append(pl.DataFrame(dict(zip(_CELL_SCHEMA, columns))).cast(_CELL_SCHEMA))
+        cells.append({"cell": keys, **dict(zip(MASSES, (n, *masses)))})
     losses = {}
     if not sample.settings.raw:
         scores = [rows[score_column(number)] for number in range(classes)]
@@ -117,7 +109,7 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[pl.DataFrame, Sums]:
             name: loss if weight is None else loss * weight for name, loss in multiclass_losses(scores, label).items()
         }
         losses["off_sum"] = np.abs(sum(scores) - 1) > SUM_TOLERANCE
-    return pl.concat(cells), {name: sample.count(rows, loss) for name, loss in losses.items()}
+    return cells, {name: sample.count(rows, loss) for name, loss in losses.items()}
 
 
 def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: int) -> Sums:
@@ -149,11 +141,11 @@ def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: in
     return tally.sums
 
 
-def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Array], ranking: Sums) -> Tables:
+def tables_of(confusion: Rows, names: list[str], left_out: dict[str, Array], ranking: Sums) -> Tables:
     """Everything that follows from the confusion counts and each class's [group, class] ranking figures."""
     groups, classes = len(left_out["n_invalid"]), len(names)
     grid = partial(_grid, groups=groups, classes=classes)
-    right, wrong = (confusion.filter((pl.col("actual") == pl.col("predicted")) == hit) for hit in (True, False))
+    right, wrong = (keep(confusion, (confusion["actual"] == confusion["predicted"]) == hit) for hit in (True, False))
     tp, fn, fp = grid(right, "actual", "weight"), grid(wrong, "actual", "weight"), grid(wrong, "predicted", "weight")
     support, predicted = tp + fn, tp + fp
     counts = {"tp": tp, "fp": fp, "fn": fn, "tn": np.maximum(_others(support) - fp, 0)}
@@ -176,23 +168,28 @@ def tables_of(confusion: pl.DataFrame, names: list[str], left_out: dict[str, Arr
             "kappa": beyond_chance / np.where(spread[2] > 0, spread[2], np.nan),
         }
         for name in AVERAGED:
-            values = class_metrics[name].to_numpy().reshape(groups, classes)
+            values = numbers(class_metrics, name).reshape(groups, classes)
             defined = ~np.isnan(values)
             columns[name] = np.nansum(values, axis=1) / defined.sum(axis=1)
             columns[f"{name}_weighted"] = np.nansum(values * support, axis=1) / (support * defined).sum(axis=1)
-    skipped = [
-        _skipped(class_metrics.filter(condition), names, groups, why)
-        for condition, why in ((pl.col("support") == 0, "absent"), (pl.col("precision").is_null(), "never predicted"))
-    ]
-    why = notes.joined(pl.col("note"), *(pl.when(pl.col("weight") > 0).then(text) for text in skipped))
-    metrics = frame_of(columns, notes.nothing_to_judge(columns)).with_columns(why, balanced_accuracy="recall")
-    return {"metrics": metrics, "class_metrics": class_metrics, "confusion": confusion}
+    judged = weight[:, None] > 0
+    note = notes.joined(
+        notes.notes(notes.nothing_to_judge(columns)),
+        _skipped(judged & (support == 0), names, "absent"),
+        _skipped(judged & (predicted == 0), names, "never predicted"),
+    )
+    metrics: Sheet = {**columns, "balanced_accuracy": columns["recall"], "note": note}
+    return {"metrics": metrics, "class_metrics": class_metrics, "confusion": {**confusion}}
 
 
-def _skipped(classes: pl.DataFrame, names: list[str], groups: int, why: str) -> pl.Series:
-    shown = 5
-    name = pl.lit(pl.Series(names)).gather(pl.col("class"))
-    listed = classes.with_columns(name=name).group_by("group").agg(pl.col("name").head(shown).str.join(", "), pl.len())
-    more = pl.when(pl.col("len") > shown).then(pl.format(" and {} more", pl.col("len") - shown)).otherwise(pl.lit(""))
-    text = listed.select(pl.format(f"averages skip what is undefined for classes {why}: {{}}{{}}", "name", more))
-    return pl.Series([None], dtype=pl.String).new_from_index(0, groups).scatter(listed["group"], text.to_series())
+def _skipped(undefined: Array, names: list[str], why: str) -> Text:
+    """`undefined` is [group, class]."""
+
+    def spelt(packed: Array) -> str | None:
+        classes = np.flatnonzero(np.unpackbits(packed)).tolist()
+        listed = ", ".join(names[number] for number in classes[:CLASSES_NAMED])
+        more = f" and {len(classes) - CLASSES_NAMED} more" * (len(classes) > CLASSES_NAMED)
+        return f"averages skip what is undefined for classes {why}: {listed}{more}" if classes else None
+
+    patterns, codes = np.unique(np.packbits(undefined, axis=1), axis=0, return_inverse=True)
+    return Coded(codes.ravel(), list(map(spelt, patterns)))

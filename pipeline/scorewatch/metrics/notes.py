@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
-import polars as pl
 
 from scorewatch.metrics.catalogue import COUNTS
+from scorewatch.metrics.groups import cross
 from scorewatch.rows import Array
+from scorewatch.sheets import Coded, Text
 
 Reasons = dict[str, Array]  # a text, and the rows that it applies to
 RAW = "raw scores have no log loss, Brier score or ECE"
@@ -14,23 +15,24 @@ DECISIONS = "every score is 0 or 1, so ROC AUC describes decisions, not scores"
 OFF_SUM = "some probabilities do not sum to 1, and are used as they are"
 
 
-def notes(reasons: Reasons) -> pl.Series:
+def notes(reasons: Reasons) -> Text:
     """Each row's texts joined, or null. Only the few distinct combinations are spelt out."""
-    code = np.sum(
-        [applies.astype(np.uint16) << bit for bit, applies in enumerate(reasons.values())], axis=0, dtype=np.uint16
-    )
+    code = np.zeros(len(next(iter(reasons.values()))), np.intp)
+    for bit, applies in enumerate(reasons.values()):
+        code[applies] |= 1 << bit
     occurs = np.bincount(code, minlength=1) > 0
     texts = [
         "; ".join(text for bit, text in enumerate(reasons) if found >> bit & 1) or None
-        for found in np.flatnonzero(occurs)
+        for found in np.flatnonzero(occurs).tolist()
     ]
-    return pl.Series("note", texts, dtype=pl.String).gather((occurs.cumsum() - 1).take(code))
+    return Coded((occurs.cumsum() - 1).take(code), texts)
 
 
-def joined(*texts: pl.Expr | pl.Series) -> pl.Expr:
+def joined(*columns: Text) -> Text:
     """For notes that differ from row to row."""
-    whole = pl.concat_str(texts, separator="; ", ignore_nulls=True)
-    return pl.when(whole != "").then(whole).alias("note")
+    codes, used, parts = cross(columns)
+    texts = zip(*(Coded(part, column.values).tolist() for part, column in zip(parts, columns)))
+    return Coded(np.searchsorted(used, codes), ["; ".join(filter(None, some)) or None for some in texts])
 
 
 def nothing_to_judge(rows: Mapping[str, Array]) -> Reasons:

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
-import polars as pl
 
 from scorewatch.budget import Budget, Result, in_threads
 from scorewatch.config.settings import Settings
-from scorewatch.metrics import catalogue
+from scorewatch.metrics import catalogue, notes
 from scorewatch.metrics.edges import as_stored
-from scorewatch.metrics.evaluation import frame_of
 from scorewatch.metrics.intervals import variance_of_mean
 from scorewatch.metrics.losses import multiclass_losses, two_class_losses
 from scorewatch.metrics.multiclass import most_probable, score_column
@@ -17,6 +15,7 @@ from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import GroupCounts, Piece, pieces
 from scorewatch.metrics.ranking import Sweep
 from scorewatch.rows import Array, Rows, Spool
+from scorewatch.sheets import Sheet
 
 # For each group column and metric: [sum, group, stratum]. The strata are the classes for AUC, and one otherwise.
 Totals = dict[tuple[str, str], Array]
@@ -110,7 +109,7 @@ def auc_sums(pairs: Spool, groups: GroupCounts, budget: Budget) -> Totals:
     return totals
 
 
-def tested(metric: str, totals: Array, weighted: bool) -> pl.DataFrame:
+def tested(metric: str, totals: Array, weighted: bool) -> Sheet:
     from scipy.special import bdtr, ndtr  # slow to import
 
     sums = dict(zip(SUMS, totals))
@@ -135,6 +134,5 @@ def tested(metric: str, totals: Array, weighted: bool) -> pl.DataFrame:
         "only one class" if metric == "roc_auc" else "every weight is zero": np.isnan(a),
         "too few rows for an interval": ~np.isnan(a) & np.isnan(error),
     }
-    return frame_of(
-        columns | {"difference_low": a - b - reach, "difference_high": a - b + reach, "p_value": p_value}, why
-    )
+    bounds = {"difference_low": a - b - reach, "difference_high": a - b + reach}
+    return {**columns, **bounds, "p_value": p_value, "note": notes.notes(why)}

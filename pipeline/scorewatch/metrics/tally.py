@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scorewatch.rows import Array
+from scorewatch.rows import Array, Rows
 
 Sums = dict[str, Array]  # one row of each array for each group
 
@@ -28,3 +28,11 @@ def _pooled(left: Array, right: Array) -> Array:
     share = right[:, 0] / np.where(mass > 0, mass, 1)
     shift = right[:, 1] - left[:, 1]
     return np.column_stack([mass, left[:, 1] + shift * share, left[:, 2] + right[:, 2] + shift**2 * left[:, 0] * share])
+
+
+def by_key(key: Array, rows: Rows, **rules: np.ufunc) -> Rows:
+    """One row for each distinct key, in their order. A column is added up unless it has a rule."""
+    order = np.argsort(key, kind="stable")
+    ordered = key.take(order)
+    firsts = np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))
+    return {name: rules.get(name, np.add).reduceat(column.take(order), firsts) for name, column in rows.items()}

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
-from scorewatch.metrics.evaluation import frame_of
 from scorewatch.monitor import distances
 from scorewatch.monitor.distances import Shape
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import Era, History
 from scorewatch.results.tables import SHARES
 from scorewatch.rows import Array, Rows, concat
+from scorewatch.sheets import Coded, Sheet, constant, height, numbers, stacked
 
 CUBE_CELLS = 400_000
 LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
@@ -26,12 +25,12 @@ def context(history: History, era: Era, days: Array) -> Array:
     return np.unique(np.concatenate([era.baseline, previous, days]).astype(np.int64))
 
 
-def measure(counts: Distribution, history: History, era: Era, days: Array) -> tuple[pl.DataFrame, pl.DataFrame]:
+def measure(counts: Distribution, history: History, era: Era, days: Array) -> tuple[list[Sheet], list[Sheet]]:
     """Rows of `drift` and of `_shares` for `days`. The counts cover their `context`."""
     loaded = context(history, era, days)
     targets, baseline = np.searchsorted(loaded, days), np.searchsorted(loaded, era.baseline)
     moves: dict[str, list[Rows]] = {"baseline": [], "previous": []}
-    shares = [pl.DataFrame()]
+    shares: list[Sheet] = []
     for rows, cube in _cubes(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, nulls = cube[..., :-1], cube[..., -1]
@@ -57,16 +56,14 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
                     on_other_dates = values[baseline].sum(axis=0) - values[targets] * inside[:, None, None]
                 own, usual = daily.at(_span(targets)), so_far.at(slice(-1, None))
                 shares.append(_shares(own, usual, on_other_dates, rows[targets], len(baseline), counts))
-    tables = [frame_of(concat(parts)).with_columns(reference=pl.lit(name)) for name, parts in moves.items() if parts]
-    return _keyed([pl.DataFrame(), *tables], history, counts.feature), _keyed(shares, history, counts.feature)
 
+    def keyed(sheet: Sheet, **constants: str) -> Sheet:
+        sheet |= {name: constant(value, height(sheet)) for name, value in constants.items()}
+        return sheet | history.keys_of(numbers(sheet, "row"))
 
-def _keyed(frames: list[pl.DataFrame], history: History, feature: str) -> pl.DataFrame:
-    frame = pl.concat(frames, how="diagonal")
     return (
-        frame.hstack(history.keys_of(frame["row"].to_numpy())).with_columns(feature=pl.lit(feature))
-        if frame.height
-        else frame.clear()
+        [keyed({**concat(parts)}, feature=counts.feature, reference=name) for name, parts in moves.items() if parts],
+        [keyed(stacked(shares), feature=counts.feature)] if shares else [],
     )
 
 
@@ -118,7 +115,7 @@ def _moved(current: Shape, reference: Shape, rows: Array, counts: Distribution) 
 
 def _shares(
     daily: Shape, baseline: Shape, on_other_dates: Array | None, rows: Array, baseline_dates: int, counts: Distribution
-) -> pl.DataFrame:
+) -> Sheet:
     names = None
     if counts.categories is None or on_other_dates is None:
         # Low landmarks leave their own bin out and high ones count it, so a constant score shows a move either way.
@@ -134,10 +131,8 @@ def _shares(
         )
         # Values that no other baseline date had: on the baseline's own dates, this is how many are new by chance.
         shares[..., -1] = (each * (on_other_dates < distances.ROUNDING)).sum(axis=-1)
-        names = pl.Series(
-            [CATEGORY_SEPARATOR.join(counts.categories[column] for column in columns) for columns in top[0]]
-        )
+        names = [CATEGORY_SEPARATOR.join(counts.categories[column] for column in columns) for columns in top[0]]
     watched = (rows >= 0) & ~np.isnan(daily.null_share) & (baseline.size >= WATCHED_ROWS * baseline_dates)
     points = [*shares[watched].T, daily.null_share[watched]]
-    frame = frame_of({"row": rows[watched], "size": daily.size[watched], **dict(zip(SHARES, points))})
-    return frame if names is None else frame.with_columns(categories=names.gather(np.nonzero(watched)[1]))
+    sheet: Sheet = {"row": rows[watched], "size": daily.size[watched], **dict(zip(SHARES, points))}
+    return sheet if names is None else sheet | {"categories": Coded(np.nonzero(watched)[1], names)}

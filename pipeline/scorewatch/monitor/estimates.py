@@ -1,15 +1,14 @@
 """Performance without labels: each score bin is expected to hold positives at the rate that it has lately."""
 
 import numpy as np
-import polars as pl
 
 from scorewatch.metrics import catalogue, intervals, notes
 from scorewatch.metrics.edges import score_edges
-from scorewatch.metrics.evaluation import frame_of
 from scorewatch.metrics.order import sums_before
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
 from scorewatch.rows import Array, Rows, keep
+from scorewatch.sheets import Sheet
 
 CALIBRATION_DATES = 28
 NEIGHBOURS = 6  # bins on each side that lend a thin bin their rate
@@ -31,7 +30,7 @@ def context(history: History, days: Array) -> Array:
     return fit[starts[0] : stops[-1]]
 
 
-def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
+def estimate(counts: Rows, history: History, days: Array) -> Sheet:
     """`counts` hold `row` (of metrics), `bin`, `positives`, `negatives` and `weight`; each row's bins fall."""
     raw = bool(history.raw[days[0]])
     rates, first_bin, labelled_rows = _positive_rates(counts, history, days, raw)
@@ -39,7 +38,7 @@ def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
     counts = keep({name: counts[name] for name in ("row", "bin", "weight")}, wanted.take(counts["row"]))
     row, bins, weight = counts.values()
     if not len(row):
-        return pl.DataFrame()
+        return {}
     starts = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
     rows = row.take(starts[:-1])
     day = history.day[rows] - days[0]
@@ -80,7 +79,7 @@ def estimate(counts: Rows, history: History, days: Array) -> pl.DataFrame:
     expected = {name: values * calibrated for name, values in {"tp": tp, "fp": fp, "fn": fn, "tn": tn}.items()}
     figures = {name: values * calibrated for name, values in bands.items()} | catalogue.ratios(expected, ESTIMATED[1:])
     why = {"no earlier date has mature labels": np.isnan(calibrated)} | notes.empty_cells(expected)
-    return frame_of(figures, why).hstack(history.keys_of(rows))
+    return {**history.keys_of(rows), **figures, "note": notes.notes(why)}
 
 
 def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from scorewatch.arrow import frame_of
 from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
-from scorewatch.metrics.evaluation import frame_of
 from scorewatch.monitor.history import History
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP

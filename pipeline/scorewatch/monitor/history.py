@@ -12,6 +12,7 @@ from scorewatch.config.settings import Settings
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array
+from scorewatch.sheets import Sheet, constant, picked, text_of
 
 BASELINE_DATES = 14
 FIGURES = (
@@ -81,8 +82,16 @@ class History:
         )
         return np.repeat(found["row"].to_numpy().astype(np.int32), np.diff(starts, append=frame.height))
 
-    def keys_of(self, rows: Array) -> pl.DataFrame:
-        return self.metrics["date", *GROUP][rows].with_columns(model=pl.lit(self.model))
+    @cached_property
+    def _keys(self) -> Sheet:
+        return {
+            "model": constant(self.model, len(self.day)),
+            "date": np.array(self.dates, "datetime64[D]").take(self.day),
+            **{name: text_of(self.groups[name].to_list()).take(self.group) for name in GROUP},
+        }
+
+    def keys_of(self, rows: Array) -> Sheet:
+        return picked(self._keys, rows)
 
     @cached_property
     def eras(self) -> list[Era]:

@@ -1,7 +1,6 @@
 """Bring one model's drift, estimates and alerts up to date with its stored results."""
 
 import datetime as dt
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from scorewatch.arrow import to_frame
 from scorewatch.config.settings import Settings
 from scorewatch.monitor import arrivals, distributions, drift, estimates
 from scorewatch.monitor.history import Era, History
@@ -17,6 +17,7 @@ from scorewatch.monitor.series import Watched, families
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP, TABLES
 from scorewatch.rows import Array
+from scorewatch.sheets import Sheet
 
 BLOCK_GROUPS = 30_000  # dates are described in blocks of about this many rows of `metrics`, to bound memory
 DERIVED = ("drift", "estimates", "_shares")
@@ -46,9 +47,10 @@ def review(shelf: Shelf, spec: Review) -> Reviewed:
         shelf.drop(table, [history.dates[day] for _, days in stale for day in days])
     shares = [shelf.read("_shares")]
     for era, days in stale:
-        for table, frame in describe(shelf, history, era, days).items():
-            shelf.add(table, frame, spec.model)
-            shares += [frame] * (table == "_shares")
+        described = describe(shelf, history, era, days)
+        for table, sheets in described.items():
+            shelf.add(table, sheets, spec.model)
+        shares.append(shares_in(described))
     before, now = shelf.read("alerts"), alerts_of(history, pl.concat(shares), spec)
     if not now.equals(before):
         shelf.replace("alerts", now, spec.model)
@@ -75,26 +77,31 @@ def stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tu
             yield from ((era, part) for part in np.split(days, np.flatnonzero(np.diff(block)) + 1))
 
 
-def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str, pl.DataFrame]:
+def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str, list[Sheet]]:
     needed = [history.dates[day] for day in drift.context(history, era, days)]
     calibrating = [history.dates[day] for day in estimates.context(history, days)]
     wanted = None if set(calibrating) <= set(needed) else pl.col("date").is_in(needed) | (pl.col("slice") == "all")
     columns = pl.col("date", "bin", "positives", "negatives", "unlabelled"), pl.col(GROUP).cast(pl.Categorical)
     scores = shelf.read("score_counts", columns, needed + calibrating, wanted)
-    frames, found = defaultdict(list), []
+    sheets: dict[str, list[Sheet]] = {table: [] for table in DERIVED}
+    found = []
     if scores.height:
         counts = {name: scores[name].to_numpy() for name in ("bin", "positives", "negatives")}
         counts["row"] = history.rows_of(scores)
         counts["weight"] = counts["positives"] + counts["negatives"] + scores["unlabelled"].to_numpy()
         del scores
-        frames["estimates"].append(estimates.estimate(counts, history, days))
+        sheets["estimates"].append(estimates.estimate(counts, history, days))
         found.append(distributions.of_score(counts["row"], counts["bin"], counts["weight"], bool(history.raw[days[0]])))
     if shelf.find("feature_counts"):
         found += distributions.of_features(shelf.read("feature_counts", dates=needed), history)
     for distribution in found:
-        for table, frame in zip(("drift", "_shares"), drift.measure(distribution, history, era, days)):
-            frames[table].append(frame)
-    return {table: pl.concat(map(TABLES[table].conform, parts)) for table, parts in frames.items()}
+        for table, more in zip(("drift", "_shares"), drift.measure(distribution, history, era, days)):
+            sheets[table] += more
+    return sheets
+
+
+def shares_in(described: dict[str, list[Sheet]]) -> pl.DataFrame:
+    return to_frame(TABLES["_shares"].arrow(described["_shares"]))
 
 
 def alerts_of(history: History, shares: pl.DataFrame, spec: Review) -> pl.DataFrame:

@@ -12,7 +12,7 @@ import polars as pl
 
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, TABLES, TEXT, TIME
+from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, SMALL_COUNT, TABLES, TEXT, TIME
 
 SQL_TYPES = {
     TEXT: "varchar",
@@ -21,7 +21,7 @@ SQL_TYPES = {
     DATE: "date",
     FLAG: "boolean",
     TIME: "timestamp",
-    pl.Int16(): "smallint",
+    SMALL_COUNT: "smallint",
 }
 
 
@@ -50,7 +50,7 @@ def _scan(table: str, files: list[str]) -> str:
     if files:
         names = ", ".join("'" + name.replace("'", "''") + "'" for name in files)
         return f"from read_parquet([{names}], hive_partitioning = false)"
-    nulls = ", ".join(f'null::{SQL_TYPES[dtype]} as "{name}"' for name, dtype in TABLES[table].schema.items())
+    nulls = ", ".join(f'null::{SQL_TYPES[kind]} as "{name}"' for name, (kind, _) in TABLES[table].columns.items())
     return f"select {nulls} where false"
 
 

@@ -1,5 +1,7 @@
 """A set of immutable stored files. Workers read and add to a shelf; only a commit makes that visible."""
 
+from __future__ import annotations
+
 import bisect
 import datetime as dt
 import uuid
@@ -8,15 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-import polars as pl
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scorewatch.arrow import to_frame, to_numpy
 from scorewatch.errors import StoreError
-from scorewatch.results.tables import TABLES
+from scorewatch.lazy import pl
+from scorewatch.results.tables import TABLES, TEXT, Content
 from scorewatch.storage.folder import Folder
 
-Columns = Sequence[str | pl.Expr] | None
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -29,7 +32,7 @@ class IdSpan(msgspec.Struct, frozen=True, array_like=True):
     any_text: bool
 
     @classmethod
-    def of(cls, ids: pl.DataFrame) -> "IdSpan":
+    def of(cls, ids: pl.DataFrame) -> IdSpan:
         return cls(*ids.select(least=pl.min("number"), greatest=pl.max("number"), text=pl.count("text") > 0).row(0))
 
 
@@ -61,16 +64,18 @@ class Shelf:
     generation: int  # the commit that these files build on
     files: list[StoredFile] = field(default_factory=list)
 
-    def of(self, model: str | None) -> "Shelf":
+    def of(self, model: str | None) -> Shelf:
         return Shelf(self.folder, self.generation, [file for file in self.files if file.model == model])
 
-    def empty(self) -> "Shelf":
+    def empty(self) -> Shelf:
         return Shelf(self.folder, self.generation)
 
     def find(self, table: str) -> list[StoredFile]:
         return [file for file in self.files if file.table == table]
 
-    def load(self, files: Sequence[StoredFile], columns: Columns = None, where: pl.Expr | None = None) -> pl.DataFrame:
+    def load(
+        self, files: Sequence[StoredFile], columns: Sequence[str | pl.Expr] | None = None, where: pl.Expr | None = None
+    ) -> pl.DataFrame:
         try:
             sources: Any = [self.folder.fetch(file.path) for file in files]
             scan = pl.scan_parquet(sources, glob=False, hive_partitioning=False)
@@ -84,7 +89,7 @@ class Shelf:
     def read(
         self,
         table: str,
-        columns: Columns = None,
+        columns: Sequence[str | pl.Expr] | None = None,
         dates: Collection[dt.date] | None = None,
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
@@ -109,32 +114,35 @@ class Shelf:
                     found.append((file, None if len(inside) > (file.last - file.first).days else inside))
         return found
 
-    def add(self, table: str, frame: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
-        if frame.height or origin:
-            self.write(table, frame, model, origin)
+    def add(self, table: str, rows: Content, model: str | None = None, origin: Origin | None = None) -> None:
+        if (content := TABLES[table].arrow(rows)).num_rows or origin:
+            self.write(table, content, model, origin)
 
-    def write(self, table: str, frame: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
-        frame = TABLES[table].conform(frame)
-        content = pa.BufferOutputStream()
+    def write(self, table: str, content: Any, model: str | None = None, origin: Origin | None = None) -> None:
+        written = pa.BufferOutputStream()
         pq.write_table(
-            frame.to_arrow(compat_level=pl.CompatLevel.oldest()),
             content,
+            written,
             compression="snappy",
             use_dictionary=[
-                name for name, dtype in TABLES[table].schema.items() if dtype == pl.String and name != "text"
+                name for name, (kind, _) in TABLES[table].columns.items() if kind == TEXT and name != "text"
             ],
             column_encoding={"number": "DELTA_BINARY_PACKED"},
             write_statistics=["model", "date"],
             row_group_size=250_000,
+            write_batch_size=20_000,
             store_schema=False,  # so that text reads back as plain text, however it is held here
         )
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
-        written = memoryview(content.getvalue())
+        written = memoryview(written.getvalue())
         self.folder.write(path, written)
-        first, last = (None, None) if model is None else (frame["date"].min(), frame["date"].max())
-        span = IdSpan.of(frame) if "number" in frame.columns else None
-        self.files.append(StoredFile(table, path, len(written), frame.height, model, first, last, span, origin))  # type: ignore[arg-type]
+        first = last = None
+        if model is not None:
+            days = to_numpy(content["date"], np.int32)
+            first, last = np.array([days.min(), days.max()], "datetime64[D]").tolist()
+        span = IdSpan.of(to_frame(content.select(["number", "text"]))) if "number" in content.column_names else None
+        self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 
     def replace(self, table: str, frame: pl.DataFrame, model: str | None = None) -> None:
         self.files = [file for file in self.files if (file.table, file.model) != (table, model)]

@@ -74,7 +74,7 @@ class Store:
         shelf, generation = self.shelf, self._manifest.generation + 1
         # An empty file keeps an empty table readable by any engine.
         for table in set(PUBLIC) - {file.table for file in shelf.files}:
-            shelf.write(table, TABLES[table].schema.to_frame())
+            shelf.write(table, TABLES[table].arrow({}))
         live = {file.path for file in shelf.files}
         retired = {path: when for path, when in self._manifest.retired.items() if generation - when < GRACE_COMMITS}
         retired |= {file.path: generation for file in self._manifest.files if file.path not in live}

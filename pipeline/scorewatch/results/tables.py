@@ -1,16 +1,23 @@
 """Every stored table: what a row is, and each column's type and meaning."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
-import polars as pl
+import pyarrow as pa
 
+from scorewatch.arrow import to_arrow
+from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
+from scorewatch.sheets import Sheet, height
 
+Content: TypeAlias = "pl.DataFrame | Sheet | list[Sheet]"
 Columns = dict[str, tuple[Any, str]]
-TEXT, COUNT, NUMBER, DATE, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean()
-TIME = pl.Datetime("us")
+TEXT, COUNT, NUMBER, DATE, FLAG = pa.string(), pa.int64(), pa.float64(), pa.date32(), pa.bool_()
+TIME, SMALL_COUNT = pa.timestamp("us"), pa.int16()
+CODED = pa.dictionary(pa.int32(), TEXT)
 GROUP = ["slice", "slice_value"]
 KEYS = ["model", "date", *GROUP]
 PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_monthly"}
@@ -23,23 +30,27 @@ class Table:
 
     @cached_property
     def schema(self) -> pl.Schema:
-        return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
+        return pl.Schema(pa.schema((name, kind) for name, (kind, _) in self.columns.items()))
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Exactly this table's columns. Those that the frame lacks are null, and text may stay an Enum."""
+        """Exactly this table's columns. Those that the frame lacks are null."""
         given = {column.name: column for column in frame.get_columns()}
-        columns = []
-        for name, dtype in self.schema.items():
-            column = given[name] if name in given else _null(dtype).new_from_index(0, frame.height).alias(name)
-            columns.append(
-                column if column.dtype == dtype or (dtype == TEXT and column.dtype == pl.Enum) else column.cast(dtype)
-            )
-        return pl.DataFrame(columns)
+        return pl.DataFrame(
+            given[name].cast(dtype) if name in given else pl.Series(name, dtype=dtype).clear(frame.height)
+            for name, dtype in self.schema.items()
+        )
 
-
-@cache
-def _null(dtype: pl.DataType) -> pl.Series:
-    return pl.Series([None], dtype=dtype)
+    def arrow(self, rows: Content) -> Any:
+        """The same as an Arrow table. A sheet's text stays a dictionary, which is quicker to copy and to write."""
+        if isinstance(rows, list):
+            return pa.concat_tables(map(self.arrow, rows or [{}]))
+        if not isinstance(rows, dict):
+            return self.conform(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
+        columns = [
+            to_arrow(rows[name], kind) if name in rows else pa.nulls(height(rows), CODED if kind == TEXT else kind)
+            for name, (kind, _) in self.columns.items()
+        ]
+        return pa.Table.from_arrays(columns, list(self.columns))
 
 
 def _metrics(*names: str, intervals: bool = False) -> Columns:
@@ -135,7 +146,7 @@ TABLES = {
         "Rows in each occupied score bin of a two-class model. Bins are the same everywhere, so they add up.",
         {
             **_KEYS,
-            "bin": (pl.Int16(), "The bin's number, rising with the score. Raw scores have a numbering of their own."),
+            "bin": (SMALL_COUNT, "The bin's number, rising with the score. Raw scores have a numbering of their own."),
             "score_low": (NUMBER, "The bin holds scores above this."),
             "score_high": (NUMBER, "The bin holds scores up to and including this."),
             **_CLASSES,

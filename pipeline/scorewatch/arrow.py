@@ -1,0 +1,84 @@
+"""Between NumPy, Arrow and Polars, through buffers and the C interface.
+
+PyArrow's own converters first import pandas and `pyarrow.compute`, which takes longer than a small job.
+"""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scorewatch.lazy import pl
+from scorewatch.rows import Array
+from scorewatch.sheets import Coded, Column, Sheet, text_of
+
+
+def to_numpy(column: Any, dtype: type[np.generic] | None = None, null: float = 0) -> Array:
+    """Floats, integers or booleans, with `null` where there is no value. The result may be read-only."""
+
+    def bits(buffer: Any, start: int, stop: int) -> Array:
+        unpacked = np.unpackbits(np.frombuffer(buffer, np.uint8)[start // 8 : -(-stop // 8)], bitorder="little")
+        return unpacked[start % 8 :][: stop - start]
+
+    def values(chunk: Any) -> Array:
+        (validity, data), start, stop = chunk.buffers(), chunk.offset, chunk.offset + len(chunk)
+        stored = bits(data, start, stop) if kind == pa.bool_() else np.frombuffer(data, own, stop)[start:]
+        return np.where(bits(validity, start, stop), stored, np.array(null, wanted)) if chunk.null_count else stored
+
+    kind = column.type
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    own = np.dtype(f"{letter}{max(kind.bit_width // 8, 1)}")
+    wanted = np.dtype(dtype or own)
+    parts = [values(chunk) for chunk in getattr(column, "chunks", [column]) if len(chunk)] or [np.empty(0, own)]
+    return (
+        parts[0].astype(wanted, copy=False)
+        if len(parts) == 1
+        else np.concatenate(parts, dtype=wanted, casting="unsafe")
+    )
+
+
+def to_arrow(column: Column, kind: Any = None) -> Any:
+    """NaN becomes null, and text a dictionary. Numbers are cast to `kind`."""
+    if isinstance(column, Coded):
+        codes, values = column.codes, column.values
+        if len(set(values)) < len(values) or None in values[:-1]:  # Parquet stores such a dictionary row by row
+            codes, values = (tidy := text_of(values).take(codes)).codes, tidy.values
+        spelt = [value.encode() for value in values if value is not None]
+        offsets = np.cumsum([0, *map(len, spelt)], dtype=np.int32)
+        dictionary = pa.Array.from_buffers(
+            pa.string(), len(spelt), [None, *map(pa.py_buffer, (offsets, b"".join(spelt)))]
+        )
+        valid = codes < len(spelt) if len(spelt) < len(values) else None
+        indices = _array(pa.int32(), np.asarray(codes if valid is None else codes * valid, np.int32), valid)
+        return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
+    if column.dtype.kind == "M":
+        return _array(pa.date32(), column.astype(np.int32), ~np.isnat(column))
+    if kind is not None:
+        column = column.astype(float if pa.types.is_floating(kind) else f"i{kind.byte_width}", copy=False)
+    return _array(pa.from_numpy_dtype(column.dtype), column, column == column if column.dtype.kind == "f" else None)
+
+
+def _array(kind: Any, values: Array, valid: Array | None) -> Any:
+    validity = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def to_series(column: Any) -> pl.Series:
+    chunks = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return pl.Series(SimpleNamespace(__arrow_c_stream__=chunks.__arrow_c_stream__))
+
+
+def to_frame(table: Any) -> pl.DataFrame:
+    """An Arrow table, with its dictionaries as plain text."""
+    frame = pl.DataFrame(SimpleNamespace(__arrow_c_stream__=table.__arrow_c_stream__))
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            frame.replace_column(place, frame.to_series(place).cast(pl.String))
+    return frame
+
+
+def frame_of(sheet: Sheet) -> pl.DataFrame:
+    return to_frame(pa.Table.from_arrays(list(map(to_arrow, sheet.values())), list(sheet)))

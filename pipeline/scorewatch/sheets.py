@@ -1,0 +1,93 @@
+"""Results in the making, as plain arrays: NaN is an undefined figure, and text is numbered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from scorewatch.rows import Array
+
+Value = TypeVar("Value", covariant=True)
+
+
+@dataclass(frozen=True)
+class Coded(Generic[Value]):
+    """A column as small integers into a list of values, which may repeat or go unused."""
+
+    codes: Array
+    values: Sequence[Value]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, index: Array) -> "Coded[Value]":
+        return Coded(self.codes.take(index), self.values)
+
+    def repeat(self, times: Array | int) -> "Coded[Value]":
+        return Coded(self.codes.repeat(times), self.values)
+
+    def tolist(self) -> list[Value]:
+        return list(map(self.values.__getitem__, self.codes.tolist()))
+
+    def mapped(self, outcomes: Sequence[object] | Array, dtype: type[np.generic] | np.dtype[np.generic]) -> Array:
+        """For each row, the outcome that stands at its value's place."""
+        table = np.asarray(outcomes, dtype)
+        if (table == table[0]).all():
+            return np.full(len(self.codes), table[0])
+        if (table == np.arange(len(table))).all():
+            return self.codes.astype(dtype)
+        return table.take(self.codes)
+
+
+Text = Coded[str | None]
+Column = Array | Text
+Sheet = dict[str, Column]
+
+
+def text_of(values: Sequence[str | None]) -> Text:
+    """Each value is listed once, in order and null last, so the codes sort as the text does."""
+    distinct = dict.fromkeys(values)
+    listed: list[str | None] = [*sorted(value for value in distinct if value is not None), *[None] * (None in distinct)]
+    numbers = dict(zip(listed, range(len(listed))))
+    return Coded(np.fromiter(map(numbers.__getitem__, values), np.int32, len(values)), listed)
+
+
+def constant(value: str | None, rows: int) -> Text:
+    return Coded(np.zeros(rows, np.int32), [value])
+
+
+def height(sheet: Sheet) -> int:
+    return len(next(iter(sheet.values()), ()))
+
+
+def picked(sheet: Sheet, index: Array) -> Sheet:
+    return {name: column.take(index) for name, column in sheet.items()}
+
+
+def numbers(sheet: Sheet, name: str) -> Array:
+    column = sheet[name]
+    assert isinstance(column, np.ndarray), name
+    return column
+
+
+def text(sheet: Sheet, name: str) -> Text:
+    column = sheet[name]
+    assert isinstance(column, Coded), name
+    return column
+
+
+def stacked(sheets: Sequence[Sheet]) -> Sheet:
+    """Sheets with the same columns, one below another."""
+    if len(sheets) == 1:
+        return sheets[0]
+    whole: Sheet = {}
+    for name, first in sheets[0].items():
+        if isinstance(first, Coded):
+            parts = [text(sheet, name) for sheet in sheets]
+            offsets = np.cumsum([0, *(len(part.values) for part in parts)])
+            codes = np.concatenate([part.codes + offset for part, offset in zip(parts, offsets)])
+            whole[name] = text_of([value for part in parts for value in part.values]).take(codes)
+        else:
+            whole[name] = np.concatenate([numbers(sheet, name) for sheet in sheets])
+    return whole
