@@ -29,8 +29,7 @@ def to_numpy(column: Any, dtype: type[np.generic] | None = None, null: float = 0
         return np.where(bits(validity, start, stop), stored, np.array(null, wanted)) if chunk.null_count else stored
 
     kind = column.type
-    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
-    own = np.dtype(f"{letter}{max(kind.bit_width // 8, 1)}")
+    own = _dtype(kind)
     wanted = np.dtype(dtype or own)
     parts = [values(chunk) for chunk in getattr(column, "chunks", [column]) if len(chunk)] or [np.empty(0, own)]
     return (
@@ -54,11 +53,14 @@ def to_arrow(column: Column, kind: Any = None) -> Any:
         valid = codes < len(spelt) if len(spelt) < len(values) else None
         indices = _array(pa.int32(), np.asarray(codes if valid is None else codes * valid, np.int32), valid)
         return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
-    if column.dtype.kind == "M":
-        return _array(pa.date32(), column.astype(np.int32), ~np.isnat(column))
-    if kind is not None:
-        column = column.astype(float if pa.types.is_floating(kind) else f"i{kind.byte_width}", copy=False)
-    return _array(pa.from_numpy_dtype(column.dtype), column, column == column if column.dtype.kind == "f" else None)
+    kind = kind or pa.from_numpy_dtype(column.dtype)
+    may_be_nan = column.dtype.kind == "f" and len(column) and np.isnan(column.min())
+    return _array(kind, column.astype(_dtype(kind), copy=False), column == column if may_be_nan else None)
+
+
+def _dtype(kind: Any) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{max(kind.bit_width // 8, 1)}")
 
 
 def _array(kind: Any, values: Array, valid: Array | None) -> Any:

@@ -1,5 +1,6 @@
-"""Results in the making, as plain arrays: NaN is an undefined figure, and text is numbered."""
+"""Results in the making, as plain arrays: NaN is an undefined figure, dates are day numbers, and text is coded."""
 
+import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -8,6 +9,7 @@ import numpy as np
 
 from scorewatch.rows import Array
 
+EPOCH = dt.date(1970, 1, 1)
 Value = TypeVar("Value", covariant=True)
 
 
@@ -21,11 +23,11 @@ class Coded(Generic[Value]):
     def __len__(self) -> int:
         return len(self.codes)
 
+    def __getitem__(self, row: int) -> Value:
+        return self.values[int(self.codes[row])]
+
     def take(self, index: Array) -> "Coded[Value]":
         return Coded(self.codes.take(index), self.values)
-
-    def repeat(self, times: Array | int) -> "Coded[Value]":
-        return Coded(self.codes.repeat(times), self.values)
 
     def tolist(self) -> list[Value]:
         return list(map(self.values.__getitem__, self.codes.tolist()))
@@ -55,6 +57,10 @@ def text_of(values: Sequence[str | None]) -> Text:
 
 def constant(value: str | None, rows: int) -> Text:
     return Coded(np.zeros(rows, np.int32), [value])
+
+
+def day_numbers(dates: Sequence[dt.date]) -> Array:
+    return np.array([(date - EPOCH).days for date in dates], np.int32)
 
 
 def height(sheet: Sheet) -> int:

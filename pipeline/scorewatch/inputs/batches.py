@@ -19,10 +19,9 @@ from scorewatch.inputs.sources import Source, Wanted
 from scorewatch.lazy import pl
 from scorewatch.metrics.groups import cross
 from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Text
+from scorewatch.sheets import EPOCH, Coded, Text
 
 DEFAULT_MODEL = "default"
-EPOCH = dt.date(1970, 1, 1)
 Place = tuple[str | None, dt.date | None]  # a model and a date, as far as they are known
 
 
@@ -49,7 +48,7 @@ class Batch:
         return frozenset(self.table.column_names)
 
     def file_of(self, row: int) -> Source:
-        return self.files.values[int(self.files.codes[row])]
+        return self.files[row]
 
     def has(self, name: str) -> bool:
         return name in self.columns or name.casefold() in self.files.values[0].keys

@@ -22,7 +22,7 @@ from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.metrics.features import feature_counts
 from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array, Scratch, Spool
-from scorewatch.sheets import Coded, Sheet, constant, height, numbers, picked, text, text_of
+from scorewatch.sheets import Coded, Sheet, constant, day_numbers, height, numbers, picked, text, text_of
 
 log = logging.getLogger(__name__)
 REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
@@ -136,9 +136,10 @@ def _named(tables: Tables, sample: Sample, task: Task, findings: Findings) -> Ta
     unit = numbers(sample.keys, "unit")
     keys: Sheet = {
         "model": text_of([one.model for one in task.units]).take(unit),
-        "date": np.array([one.date for one in task.units], "datetime64[D]").take(unit),
         **{name: sample.keys[name] for name in GROUP},
     }
+    if dates := [one.date for one in task.units if one.date]:  # all units have one, or none has
+        keys["date"] = day_numbers(dates).take(unit)
     sound = (numbers(tables["metrics"], "n_rows") > 0) | (np.arange(len(unit)) < findings.units)
     if findings.faults:
         sound &= ~np.isin(unit, list(findings.faults))

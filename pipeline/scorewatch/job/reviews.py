@@ -36,6 +36,9 @@ class ReviewBook:
     def changed(self, model: str, date: dt.date) -> None:
         self._marks[f"changed/{model}"] = min(date.isoformat(), self._marks.get(f"changed/{model}", "9999"))
 
+    def has_changed(self, model: str) -> bool:
+        return f"changed/{model}" in self._marks
+
     def _described_by(self, model: str) -> str:
         settings = self._config.of(model)
         return digest(settings.drift.baseline, settings.alerts.new_normal, settings.labels.delay_days)

@@ -83,18 +83,15 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     def replay(model: str) -> pl.DataFrame:
         shelf, spec = store.shelf.of(model), book.whole(model, records[model])
         history = History(shelf, model, spec.settings)
-        if book.is_described(model):
-            return review.alerts_of(history, shelf.read("_shares"), spec)
+        if book.is_described(model) and not book.has_changed(model):
+            return review.alerts_of(history, review.stored_shares(shelf, history), spec)
         described = (
             review.describe(shelf, history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
         )
-        shares = map(review.shares_in, described)
-        return review.alerts_of(history, pl.concat([TABLES["_shares"].schema.to_frame(), *shares]), spec)
+        return review.alerts_of(history, (sheet for tables in described for sheet in tables["_shares"]), spec)
 
     with executors.start(config.execution, allow_remote=False) as workers:
-        replayed = pl.concat(
-            [TABLES["alerts"].schema.to_frame(), *workers.map(replay, sorted(selection.models or records))]
-        )
+        replayed = pl.concat([TABLES["alerts"].empty(), *workers.map(replay, sorted(selection.models or records))])
     keys = ["date", *review.INCIDENT]
     stored = store.shelf.read("alerts", keys).with_columns(stored=True)
     marked = replayed.join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")

@@ -135,7 +135,7 @@ def _copy(table: LabelTable, shelf: Shelf, work: tuple[Source, Origin]) -> list[
     except values.UnusableColumn as error:
         return f"{source.name}: a column {error}."
     if not shelf.files:
-        shelf.add("_labels", TABLES["_labels"].schema.to_frame(), origin=origin)
+        shelf.add("_labels", TABLES["_labels"].empty(), origin=origin)
     return shelf.files
 
 

@@ -14,7 +14,7 @@ from scorewatch.metrics.means import Cells, mean_sums
 from scorewatch.metrics.order import Ranked, by_score
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep, negative_precision_sum
-from scorewatch.metrics.tally import Sums, Tally
+from scorewatch.metrics.tally import Sums, Tally, by_key
 from scorewatch.rows import UNLABELLED, Array, Rows, keep, length
 from scorewatch.sheets import Sheet, numbers
 
@@ -77,10 +77,14 @@ def _sweep(
     sample: Sample, cells: Cells, detail: bool, piece: Piece
 ) -> tuple[list[tuple[Array, Sums]], list[Rows], bool]:
     rows, offsets = by_score(piece.rows), sample.offsets
-    swept = [
-        (groups + offsets[column], sums)
-        for column, groups, sums in mean_sums(rows, sample.groups, cells, sample.settings.raw)
-    ]
+    swept: list[tuple[Array, Sums]] = []
+    sliced = dict(list(sample.groups.items())[1:]) or sample.groups
+    for column, groups, sums in mean_sums(rows, sliced, cells, sample.settings.raw):
+        if not swept and column != "unit":  # any slicing's groups add up to their units
+            unit = numbers(sample.keys, "unit").take(groups + offsets[column])
+            with np.errstate(invalid="ignore"):  # raw scores may be infinite
+                swept.append((np.flatnonzero(np.bincount(unit)), by_key(unit, sums)))
+        swept.append((groups + offsets[column], sums))
     if detail:
         rows["bin"] = bin_numbers(rows, sample.settings.raw, sample.score_bits)
     counts = []

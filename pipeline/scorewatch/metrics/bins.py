@@ -62,7 +62,7 @@ class BinCollector:
             **bins,
             "score_low": gather(edges, number),
             "score_high": gather(edges[1:], number),
-            "only_score": np.where(lowest == highest, lowest, np.nan),
+            "only_score": lowest * np.array([np.nan, 1]).take((lowest == highest).view(np.uint8)),  # `where` stalls
         }
 
 

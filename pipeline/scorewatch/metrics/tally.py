@@ -35,4 +35,4 @@ def by_key(key: Array, rows: Rows, **rules: np.ufunc) -> Rows:
     order = np.argsort(key, kind="stable")
     ordered = key.take(order)
     firsts = np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))
-    return {name: rules.get(name, np.add).reduceat(column.take(order), firsts) for name, column in rows.items()}
+    return {name: rules.get(name, np.add).reduceat(column.take(order, axis=0), firsts) for name, column in rows.items()}

@@ -32,12 +32,15 @@ class Shape:
 
 
 def quantile_columns(cdf: Array, levels: Array) -> Array:
-    """The first column at which each distribution reaches each level: one search over all of them laid end to end."""
-    *leading, width = cdf.shape
-    lane = np.arange(cdf.size // width).reshape(*leading, 1)
-    found = np.searchsorted((cdf + 2 * lane).ravel(), 2 * lane + levels - ROUNDING) - lane * width
-    columns: Array = np.minimum(found, width - 1)
-    return columns
+    """The first column at which each distribution reaches each level: a bisection of all of them at once."""
+    flat, width = cdf.ravel(), cdf.shape[-1]
+    lanes = np.arange(0, cdf.size, width)
+    found, levels = np.tile(lanes, (len(levels), 1)), levels[:, None] - ROUNDING
+    while width > 1:
+        half = width // 2
+        found += (flat[half - 1 :].take(found) < levels) * half
+        width -= half
+    return (found - lanes).T.reshape(*cdf.shape[:-1], -1)
 
 
 def share_up_to(cdf: Array, columns: Array) -> Array:
@@ -64,7 +67,7 @@ def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Arr
         **_divergences(*cells),
         "ks": ks,
         "ks_error": np.minimum(current.peak, reference.peak) * both,
-        "wasserstein": np.einsum("...c,c->...", gap[..., :-1], np.diff(positions)) * both,
+        "wasserstein": gap @ np.diff(positions, append=positions[-1]) * both,
         "p_value": kolmogorov_tail(ks * np.sqrt(sizes[0] * sizes[1] / (sizes[0] + sizes[1]))),
     }
 

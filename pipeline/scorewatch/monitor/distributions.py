@@ -8,7 +8,7 @@ import polars as pl
 
 from scorewatch.inputs.values import spelt
 from scorewatch.metrics.edges import score_edges
-from scorewatch.monitor.history import History
+from scorewatch.monitor.history import History, coded_groups
 from scorewatch.rows import Array
 
 CATEGORY_LIMIT = 500
@@ -39,6 +39,7 @@ def of_score(row: Array, bins: Array, weight: Array, raw: bool) -> Distribution:
 
 
 def of_features(counts: pl.DataFrame, history: History) -> Iterator[Distribution]:
+    counts = counts.with_columns(coded_groups())
     for (feature,), part in sorted(counts.partition_by("feature", as_dict=True).items()):
         row, weight = history.rows_of(part), part["weight"].to_numpy()
         if part["category"].null_count() == part.height:

@@ -134,5 +134,5 @@ def _shares(
         names = [CATEGORY_SEPARATOR.join(counts.categories[column] for column in columns) for columns in top[0]]
     watched = (rows >= 0) & ~np.isnan(daily.null_share) & (baseline.size >= WATCHED_ROWS * baseline_dates)
     points = [*shares[watched].T, daily.null_share[watched]]
-    sheet: Sheet = {"row": rows[watched], "size": daily.size[watched], **dict(zip(SHARES, points))}
-    return sheet if names is None else sheet | {"categories": Coded(np.nonzero(watched)[1], names)}
+    categories = constant(None, int(watched.sum())) if names is None else Coded(np.nonzero(watched)[1], names)
+    return {"row": rows[watched], "size": daily.size[watched], "categories": categories, **dict(zip(SHARES, points))}

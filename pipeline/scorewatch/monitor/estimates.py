@@ -30,13 +30,17 @@ def context(history: History, days: Array) -> Array:
     return fit[starts[0] : stops[-1]]
 
 
-def estimate(counts: Rows, history: History, days: Array) -> Sheet:
-    """`counts` hold `row` (of metrics), `bin`, `positives`, `negatives` and `weight`; each row's bins fall."""
+def estimate(counts: Rows, wholes: Rows, history: History, days: Array) -> Sheet:
+    """`counts` hold `row` (of metrics), `bin` and `weight`, each row's bins falling.
+
+    `wholes` are those of whole partitions, with `positives` and `negatives` in place of the weight.
+    """
     raw = bool(history.raw[days[0]])
-    rates, first_bin, labelled_rows = _positive_rates(counts, history, days, raw)
+    first_bin, last_bin = int(counts["bin"].min()), int(counts["bin"].max())
+    rates, labelled_rows = _positive_rates(wholes, range(first_bin, last_bin + 1), history, days, raw)
     wanted = (history.day >= days[0]) & (history.day <= days[-1])
-    counts = keep({name: counts[name] for name in ("row", "bin", "weight")}, wanted.take(counts["row"]))
-    row, bins, weight = counts.values()
+    counts = counts if wanted.all() else keep(counts, wanted.take(counts["row"]))
+    row, bins, weight = (counts[name] for name in ("row", "bin", "weight"))
     if not len(row):
         return {}
     starts = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
@@ -89,11 +93,10 @@ def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:
     return variance
 
 
-def _positive_rates(counts: Rows, history: History, days: Array, raw: bool) -> tuple[Array, int, Array]:
-    """[day, bin] rates, the number of their first bin, and how many labelled rows stand behind each day's."""
+def _positive_rates(counts: Rows, bins: range, history: History, days: Array, raw: bool) -> tuple[Array, Array]:
+    """[day, bin] rates, and how many labelled rows stand behind each day's."""
     fit, starts, stops = _windows(history, days)
-    first_bin = int(counts["bin"].min())
-    width = int(counts["bin"].max()) - first_bin + 1
+    first_bin, width = bins.start, len(bins)
     lane = np.full(len(history.day), -1, np.int32)
     lane[history.whole[fit[starts[0] : stops[-1]]]] = np.arange(stops[-1] - starts[0])
     lane = lane.take(counts["row"])
@@ -122,11 +125,7 @@ def _positive_rates(counts: Rows, history: History, days: Array, raw: bool) -> t
     edge = np.clip(score_edges(raw)[first_bin + 1 : first_bin + 1 + width], -30, 30 if raw else 1)
     prior = 1 / (1 + np.exp(-edge)) if raw else edge
     local = (nearby(positives) + prior * one_row / 10) / (nearby(labelled) + one_row / 10)
-    return (
-        np.minimum((positives + local * BORROWED_ROWS * one_row) / (labelled + BORROWED_ROWS * one_row), 1),
-        first_bin,
-        rows,
-    )
+    return np.minimum((positives + local * BORROWED_ROWS * one_row) / (labelled + BORROWED_ROWS * one_row), 1), rows
 
 
 def _share_above(thresholds: Array, first_bin: int, width: int, raw: bool) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from scorewatch.config.settings import Settings
+from scorewatch.metrics.groups import ALL
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array
-from scorewatch.sheets import Sheet, constant, picked, text_of
+from scorewatch.sheets import EPOCH, Sheet, constant, text_of
 
 BASELINE_DATES = 14
 FIGURES = (
@@ -20,6 +21,18 @@ FIGURES = (
     *("n_effective_rarest", "n_effective_valid"),
     *("positive_rate", "mean_score", "accuracy", "roc_auc", "roc_auc_se"),
 )
+
+
+def coded_groups() -> pl.Expr:
+    return pl.col(GROUP).cast(pl.Categorical)
+
+
+def _group_codes(frame: pl.DataFrame) -> Array:
+    codes = np.empty((frame.height, 2), np.uint32)
+    for place, name in enumerate(GROUP):
+        physical = frame[name].to_physical()
+        codes[:, place] = (physical.fill_null(2**32 - 1) if physical.has_nulls() else physical).to_numpy()
+    return codes.view(np.int64).ravel()
 
 
 @dataclass(frozen=True)
@@ -38,19 +51,31 @@ class Era:
 class History:
     def __init__(self, shelf: Shelf, model: str, settings: Settings) -> None:
         self.model, self.settings = model, settings
-        metrics = shelf.read("metrics", columns=["date", *GROUP, "score_type", *FIGURES])
-        self.groups = metrics.select(GROUP).unique().sort(pl.col("slice") != "all", *GROUP)
-        numbered = self.groups.with_row_index("group")
-        self.metrics = metrics.join(numbered, on=GROUP, nulls_equal=True).sort("date", "group")
-        self.group = self.metrics["group"].to_numpy().astype(np.int64)
+        # Holding this frame keeps Polars' codes for the groups, so other tables' keys get the same ones.
+        self._stored = stored = shelf.read("metrics", ["date", coded_groups(), pl.col("score_type") == "raw", *FIGURES])
+        self._codes, first, code = np.unique(_group_codes(stored), return_index=True, return_inverse=True)
+        names = [stored[name].gather(first).to_list() for name in GROUP]
+        slicings, values = map(text_of, names)
+        # The whole partition comes first, and in each slicing the null group.
+        sliced, named = np.array([name != ALL for name in names[0]]), np.array([v is not None for v in names[1]])
+        order = np.lexsort((values.codes, named, slicings.codes, sliced))
+        self.slicing, self.slice_value = slicings.take(order), values.take(order)  # of each group
+        self._group_of_code = np.argsort(order)
+        days, group = stored["date"].to_physical().to_numpy(), self._group_of_code.take(code)
+        self._order = np.lexsort((group, days))
+        self.group: Array = group.take(self._order)
         self.whole = np.flatnonzero(self.group == 0)  # each date's row for the whole partition
         self.day = np.cumsum(self.group == 0) - 1
-        self.dates: list[dt.date] = self.metrics["date"].gather(self.whole).to_list()
-        self.ordinals = np.array([date.toordinal() for date in self.dates], np.int64)
-        self.raw = (self.metrics["score_type"] == "raw").to_numpy()[self.whole]
+        self._days = days.take(self._order[self.whole])
+        self.ordinals = self._days.astype(np.int64) + EPOCH.toordinal()
+        self.dates = list(map(dt.date.fromordinal, self.ordinals.tolist()))
+        self.raw = stored["score_type"].to_numpy().take(self._order[self.whole])
 
     def figure(self, name: str) -> Array:
-        return self.metrics[name].cast(pl.Float64).to_numpy()
+        return self._stored[name].to_numpy().astype(float, copy=False).take(self._order)
+
+    def name_of(self, group: int) -> tuple[str, str | None]:
+        return str(self.slicing[group]), self.slice_value[group]
 
     def overall(self, name: str) -> Array:
         return self.figure(name)[self.whole]
@@ -60,38 +85,29 @@ class History:
         return self.figure("n_effective_valid")
 
     def rows_of(self, frame: pl.DataFrame) -> Array:
-        """For each row of another of the model's tables, its row in `metrics`. Keys mostly come in runs."""
-        keys = ["date", *GROUP]
-        opens = np.zeros(frame.height, bool)
-        opens[:1] = True
-        for column in frame[keys].get_columns():
-            codes = (column.cast(pl.Categorical) if column.dtype == pl.String else column).to_physical()
-            plain = (codes.fill_null(2**31 - 1) if codes.has_nulls() else codes).to_numpy()
-            opens[1:] |= plain[1:] != plain[:-1]
+        """For each row of another of the model's tables, read with `coded_groups`, its row in `metrics`."""
+        days, codes = frame["date"].to_physical().to_numpy(), _group_codes(frame)
+        opens = np.ones(frame.height, bool)  # keys mostly come in runs
+        opens[1:] = (days[1:] != days[:-1]) | (codes[1:] != codes[:-1])
         starts = np.flatnonzero(opens)
-        found = (
-            frame[keys][starts]
-            .cast(dict.fromkeys(GROUP, pl.String))
-            .join(
-                self.metrics.select(keys).with_row_index("row"),
-                on=keys,
-                how="left",
-                nulls_equal=True,
-                maintain_order="left",
-            )
-        )
-        return np.repeat(found["row"].to_numpy().astype(np.int32), np.diff(starts, append=frame.height))
+        day = np.searchsorted(self._days, days.take(starts))
+        group = self._group_of_code.take(np.searchsorted(self._codes, codes.take(starts)))
+        rows = np.searchsorted(self._places, day * len(self.slicing) + group)
+        return rows.astype(np.int32).repeat(np.diff(starts, append=frame.height))
 
     @cached_property
-    def _keys(self) -> Sheet:
-        return {
-            "model": constant(self.model, len(self.day)),
-            "date": np.array(self.dates, "datetime64[D]").take(self.day),
-            **{name: text_of(self.groups[name].to_list()).take(self.group) for name in GROUP},
-        }
+    def _places(self) -> Array:
+        places: Array = self.day * len(self.slicing) + self.group
+        return places
 
     def keys_of(self, rows: Array) -> Sheet:
-        return picked(self._keys, rows)
+        group = self.group.take(rows)
+        return {
+            "model": constant(self.model, len(rows)),
+            "date": self._days.take(self.day.take(rows)),
+            "slice": self.slicing.take(group),
+            "slice_value": self.slice_value.take(group),
+        }
 
     @cached_property
     def eras(self) -> list[Era]:
@@ -116,10 +132,10 @@ class History:
         era, chosen = self.eras[-1], self.settings.drift.baseline
         if chosen and not any(chosen.first <= date <= chosen.last for date in self.dates):
             return [f"its baseline, {chosen.first} to {chosen.last}, holds none of its dates"]
-        slices = self.metrics["slice"]
-        lacking = set(slices.filter(self.day == era.days[-1]).unique()) - set(
-            slices.filter(np.isin(self.day, era.baseline)).unique()
+        latest, usual = (
+            self.slicing.codes[self.group[np.isin(self.day, days)]] for days in (era.days[-1:], era.baseline)
         )
+        lacking = [str(self.slicing.values[code]) for code in set(latest.tolist()) - set(usual.tolist())]
         return [f"its baseline lacks the slice {name!r}" for name in sorted(lacking)]
 
     @cached_property

@@ -80,7 +80,7 @@ class _Day:
         evidence = np.nan_to_num(self.found.evidence[self.judged]).reshape(self.flags.shape)
         self.point = (evidence + 1e6 * self.flags).argmax(axis=1)
         self.evidence = evidence[np.arange(len(self.point)), self.point]
-        self.slicing = self.watched.keys["slice"].rle_id().to_numpy()
+        self.slicing = self.watched.slicing
 
     def incidents(self, whole_is_ongoing: bool) -> list[tuple[int, list[int]]]:
         """The groups to raise, each with the flagged groups that it explains."""
@@ -108,7 +108,7 @@ class _Day:
 
     def _overlaps(self, group: int, other: int) -> bool:
         """Whether one is a crossing that lies inside the other."""
-        keys = (self.watched.keys.row(number) for number in (group, other))
+        keys = (self.watched.name_of(number) for number in (group, other))
         one, two = (set(zip(name.split(","), str(value).split(","))) for name, value in keys)
         return one <= two or two <= one
 
@@ -131,7 +131,7 @@ class _Day:
         place = self.date, group, int(self.point[group])
         usual = self.found.expected[self.judged].reshape(self.flags.shape)[place[1:]]
         value, expected = (float(family.natural(figure, place)) for figure in (family.value[place], usual))
-        key = self.watched.keys.row(group)
+        key = self.watched.name_of(group)
         where = f"{history.model}, {group_name(*key)}" if group else history.model
         subject = family.subject(place)
         subject = subject if subject[1].isupper() else subject[0].lower() + subject[1:]
@@ -144,7 +144,7 @@ class _Day:
 
     def _folded(self, folded: list[int], group: int) -> str:
         names = ["the model as a whole"] * (0 in folded)
-        names += [group_name(*self.watched.keys.row(number)) for number in folded[: MOST_NAMED + 1] if number]
+        names += [group_name(*self.watched.name_of(number)) for number in folded[: MOST_NAMED + 1] if number]
         if not names:
             return ""
         more = f" and {len(folded) - MOST_NAMED} more" if len(folded) > MOST_NAMED else ""

@@ -1,23 +1,23 @@
 """Bring one model's drift, estimates and alerts up to date with its stored results."""
 
 import datetime as dt
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from scorewatch.arrow import to_frame
 from scorewatch.config.settings import Settings
 from scorewatch.monitor import arrivals, distributions, drift, estimates
-from scorewatch.monitor.history import Era, History
+from scorewatch.monitor.history import Era, History, coded_groups
 from scorewatch.monitor.incidents import LULL, Alert, judge
 from scorewatch.monitor.series import Watched, families
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import GROUP, TABLES
-from scorewatch.rows import Array
-from scorewatch.sheets import Sheet
+from scorewatch.results.tables import GROUP, SHARES, TABLES
+from scorewatch.rows import Array, Rows, concat, length, take
+from scorewatch.sheets import Sheet, constant, height, numbers, stacked, text, text_of
 
 BLOCK_GROUPS = 30_000  # dates are described in blocks of about this many rows of `metrics`, to bound memory
 DERIVED = ("drift", "estimates", "_shares")
@@ -45,19 +45,19 @@ def review(shelf: Shelf, spec: Review) -> Reviewed:
     stale = list(stale_blocks(history, spec.changed_since))
     for table in DERIVED:
         shelf.drop(table, [history.dates[day] for _, days in stale for day in days])
-    shares = [shelf.read("_shares")]
+    shares = stored_shares(shelf, history)
     for era, days in stale:
         described = describe(shelf, history, era, days)
         for table, sheets in described.items():
             shelf.add(table, sheets, spec.model)
-        shares.append(shares_in(described))
-    before, now = shelf.read("alerts"), alerts_of(history, pl.concat(shares), spec)
+        shares += described["_shares"]
+    before, now = shelf.read("alerts"), alerts_of(history, shares, spec)
     if not now.equals(before):
         shelf.replace("alerts", now, spec.model)
     blind_spots = history.blind_spots() if history.dates else []
     if history.dates and history.eras[-1].complete and spec.settings.drift.features:
-        last = history.dates[history.eras[-1].baseline[-1]]
-        watched = {name for frame in shares for name in frame["feature"].filter(frame["date"] <= last).unique()}
+        last = history.eras[-1].baseline[-1]
+        watched = {_feature_of(sheet) for sheet in shares if (history.day[numbers(sheet, "row")] <= last).any()}
         blind_spots += [
             f"its baseline lacks the feature {name!r}" for name in spec.settings.drift.features if name not in watched
         ]
@@ -81,16 +81,11 @@ def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str,
     needed = [history.dates[day] for day in drift.context(history, era, days)]
     calibrating = [history.dates[day] for day in estimates.context(history, days)]
     wanted = None if set(calibrating) <= set(needed) else pl.col("date").is_in(needed) | (pl.col("slice") == "all")
-    columns = pl.col("date", "bin", "positives", "negatives", "unlabelled"), pl.col(GROUP).cast(pl.Categorical)
-    scores = shelf.read("score_counts", columns, needed + calibrating, wanted)
     sheets: dict[str, list[Sheet]] = {table: [] for table in DERIVED}
     found = []
-    if scores.height:
-        counts = {name: scores[name].to_numpy() for name in ("bin", "positives", "negatives")}
-        counts["row"] = history.rows_of(scores)
-        counts["weight"] = counts["positives"] + counts["negatives"] + scores["unlabelled"].to_numpy()
-        del scores
-        sheets["estimates"].append(estimates.estimate(counts, history, days))
+    if (scores := _score_counts(shelf, history, needed + calibrating, wanted)) is not None:
+        counts, wholes = scores
+        sheets["estimates"].append(estimates.estimate(counts, wholes, history, days))
         found.append(distributions.of_score(counts["row"], counts["bin"], counts["weight"], bool(history.raw[days[0]])))
     if shelf.find("feature_counts"):
         found += distributions.of_features(shelf.read("feature_counts", dates=needed), history)
@@ -100,11 +95,48 @@ def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str,
     return sheets
 
 
-def shares_in(described: dict[str, list[Sheet]]) -> pl.DataFrame:
-    return to_frame(TABLES["_shares"].arrow(described["_shares"]))
+def _score_counts(
+    shelf: Shelf, history: History, dates: list[dt.date], where: pl.Expr | None
+) -> tuple[Rows, Rows] | None:
+    """Every group's weight in each bin, and the classes too for whole partitions."""
+    weight = pl.col("positives") + pl.col("negatives") + pl.col("unlabelled")
+    columns = [pl.col("date", "bin", "positives", "negatives"), coded_groups(), weight.alias("weight")]
+    counts, wholes, is_whole = [], [], history.group == 0
+    for frame in shelf.read_in_parts("score_counts", columns, dates, where):
+        keys = {"row": history.rows_of(frame), "bin": frame["bin"].to_numpy()}
+        counts.append(keys | {"weight": frame["weight"].to_numpy()})
+        at = np.flatnonzero(is_whole.take(keys["row"]))
+        wholes.append(take(keys, at) | {name: frame[name].gather(at).to_numpy() for name in ("positives", "negatives")})
+    return (concat(counts), concat(wholes)) if any(map(length, counts)) else None
 
 
-def alerts_of(history: History, shares: pl.DataFrame, spec: Review) -> pl.DataFrame:
+def stored_shares(shelf: Shelf, history: History) -> list[Sheet]:
+    if not shelf.find("_shares"):
+        return []
+    stored = shelf.read("_shares", ["date", coded_groups(), "feature", "categories", "size", *SHARES])
+    return [
+        {
+            "row": history.rows_of(part),
+            "feature": constant(str(feature), part.height),
+            "categories": text_of(names.to_list())
+            if (names := part["categories"]).count()
+            else constant(None, part.height),
+            **{name: part[name].to_numpy() for name in ("size", *SHARES)},
+        }
+        for (feature,), part in stored.partition_by("feature", as_dict=True).items()
+    ]
+
+
+def _feature_of(shares: Sheet) -> str:
+    return str(text(shares, "feature").values[0])
+
+
+def alerts_of(history: History, shares: Iterable[Sheet], spec: Review) -> pl.DataFrame:
+    """Each of the `shares` is one feature's."""
+    parts = defaultdict(list)
+    for sheet in filter(height, shares):
+        parts[_feature_of(sheet)].append({name: sheet[name] for name in ("row", "categories", "size", *SHARES)})
+    by_feature = {feature: stacked(sheets) for feature, sheets in parts.items()}
     found: list[Alert] = [
         *arrivals.failures(spec.model, spec.failures),
         *arrivals.missing_dates(spec.model, spec.present, spec.horizon),
@@ -114,11 +146,11 @@ def alerts_of(history: History, shares: pl.DataFrame, spec: Review) -> pl.DataFr
             found += arrivals.missing_labels(history, spec.longest_label_delay)
         for era in (era for era in history.eras if era.complete):
             watched = Watched(history, era)
-            found += (alert for family in families(watched, shares) for alert in judge(family, watched))
+            found += (alert for family in families(watched, by_feature) for alert in judge(family, watched))
     rows = sorted(
         ((spec.model, *alert) for alert in found), key=lambda row: (row[1], row[4], row[5], row[2], row[3] or "")
     )
-    return pl.DataFrame(rows, schema=TABLES["alerts"].schema, orient="row")
+    return pl.DataFrame(rows, schema=TABLES["alerts"].schema, orient="row") if rows else TABLES["alerts"].empty()
 
 
 def incidents_of(alerts: pl.DataFrame) -> pl.DataFrame:

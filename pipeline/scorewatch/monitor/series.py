@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from scorewatch.monitor.drift import CATEGORY_SEPARATOR, LEVELS, WATCHED_ROWS
 from scorewatch.monitor.estimates import auc_variance
 from scorewatch.monitor.history import Era, History
 from scorewatch.results.tables import SHARES
 from scorewatch.rows import Array
+from scorewatch.sheets import Sheet, numbers, text
 
 FAMILIES = 5  # ranking, calibration, drift, volume and invalid rows share the false-alert budget
 FEWEST_IN_CLASS = 10
@@ -49,9 +49,12 @@ class Watched:
         rows = np.bincount(history.group, history.figure("n_rows") * in_baseline) / len(era.baseline)
         self.groups = np.union1d([0], np.flatnonzero(rows >= WATCHED_ROWS))
         self.usual_rows = rows[self.groups]
-        self.keys = history.groups[self.groups]
-        self._column = np.full(history.groups.height, -1)
+        self.slicing = history.slicing.codes[self.groups]
+        self._column = np.full(len(history.slicing), -1)
         self._column[self.groups] = np.arange(len(self.groups))
+
+    def name_of(self, group: int) -> tuple[str, str | None]:
+        return self.history.name_of(self.groups[group])
 
     def grid(self, rows: Array, values: Array) -> Array:
         date, group = self.history.day[rows] - self.era.days[0], self._column[self.history.group[rows]]
@@ -65,13 +68,13 @@ class Watched:
         return np.split(self.grid(np.arange(len(values)), values), len(names), axis=2)
 
 
-def families(watched: Watched, shares: pl.DataFrame) -> Iterator[Family]:
+def families(watched: Watched, shares: dict[str, Sheet]) -> Iterator[Family]:
+    """`shares` are each feature's rows of `_shares`."""
     if len(watched.era.labelled_baseline):
         yield from _performance(watched)
     yield from _data(watched)
-    features = shares.partition_by("feature", as_dict=True)
-    for (feature,), part in sorted(features.items()):
-        yield _drift(watched, str(feature), part, 1 / FAMILIES / len(features))
+    for feature in sorted(shares):
+        yield _drift(watched, feature, shares[feature], 1 / FAMILIES / len(shares))
 
 
 def _performance(watched: Watched) -> Iterator[Family]:
@@ -129,10 +132,10 @@ def _data(watched: Watched) -> Iterator[Family]:
     rows, invalid = watched.figures("n_rows", "n_invalid")
     # A group with no row had no predictions, unless its whole slicing was not computed on that date.
     history = watched.history
-    slicing = history.groups["slice"].rle_id().to_numpy()
-    present = np.zeros((len(history.dates), slicing[-1] + 1, 1), bool)
+    slicing = history.slicing.codes
+    present = np.zeros((len(history.dates), slicing.max() + 1, 1), bool)
     present[history.day, slicing[history.group]] = True
-    computed = present[watched.era.days][:, slicing[watched.groups]]
+    computed = present[watched.era.days][:, watched.slicing]
     count = np.where(computed, np.nan_to_num(rows), np.nan) + 0.5
     yield Family(
         "data",
@@ -161,12 +164,12 @@ def _data(watched: Watched) -> Iterator[Family]:
     )
 
 
-def _drift(watched: Watched, feature: str, shares: pl.DataFrame, budget: float) -> Family:
-    rows = watched.history.rows_of(shares)
-    grid = watched.grid(rows, shares.select("size", *SHARES).to_numpy())
+def _drift(watched: Watched, feature: str, shares: Sheet, budget: float) -> Family:
+    rows, categories = numbers(shares, "row"), text(shares, "categories")
+    grid = watched.grid(rows, np.column_stack([numbers(shares, name) for name in ("size", *SHARES)]))
     size, points = grid[..., :1], grid[..., 1:]
     # Each landmark counts the rows beyond it, on its own side.
-    numeric = shares["categories"].null_count() == shares.height
+    numeric = all(names is None for names in categories.values)
     if numeric:
         points[..., :-1] = np.where(LEVELS < 0.5, points[..., :-1], 1 - points[..., :-1])
 
@@ -180,8 +183,9 @@ def _drift(watched: Watched, feature: str, shares: pl.DataFrame, budget: float) 
             return f"The share of {noun} {'below' if level < 50 else 'above'} the baseline's {landmark}"
         if at[2] == len(SHARES) - 2:
             return f"The share of {noun} that the baseline never had"
-        own = shares["categories"].filter(watched.history.group[rows] == watched.groups[at[1]]).drop_nulls()
-        return f"The share of rows with {feature} = {own[0].split(CATEGORY_SEPARATOR)[at[2]]}"
+        own = categories.take(np.flatnonzero(watched.history.group[rows] == watched.groups[at[1]]))
+        names = next(names for names in own.tolist() if names is not None)
+        return f"The share of rows with {feature} = {names.split(CATEGORY_SEPARATOR)[at[2]]}"
 
     value = np.where(size >= WATCHED_ROWS, _angle(points), np.nan)
     variance = np.broadcast_to(0.25 / size, value.shape)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import datetime as dt
+import itertools
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +19,10 @@ from scorewatch.arrow import to_frame, to_numpy
 from scorewatch.errors import StoreError
 from scorewatch.lazy import pl
 from scorewatch.results.tables import TABLES, TEXT, Content
+from scorewatch.sheets import EPOCH
 from scorewatch.storage.folder import Folder
 
+PART_ROWS = 300_000
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -58,6 +61,9 @@ class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: Origin | None = None
 
 
+Held = tuple[StoredFile, list[dt.date] | None]
+
+
 @dataclass
 class Shelf:
     folder: Folder
@@ -94,16 +100,34 @@ class Shelf:
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
         if not (holding := self._holding(table, dates)):
-            empty = TABLES[table].schema.to_frame()
+            empty = TABLES[table].empty()
             return empty.select(columns) if columns else empty
+        return self._load_held(holding, columns, dates, where)
+
+    def read_in_parts(
+        self, table: str, columns: Sequence[str | pl.Expr], dates: Collection[dt.date], where: pl.Expr | None
+    ) -> Iterator[pl.DataFrame]:
+        """A few files at a time, for a caller that keeps less than it reads."""
+        holding = self._holding(table, dates)
+        parts = np.cumsum([file.rows for file, _ in holding]) // PART_ROWS
+        for _, part in itertools.groupby(zip(parts, holding), key=lambda numbered: numbered[0]):
+            yield self._load_held([held for _, held in part], columns, dates, where)
+
+    def _load_held(
+        self,
+        holding: list[Held],
+        columns: Sequence[str | pl.Expr] | None,
+        dates: Collection[dt.date] | None,
+        where: pl.Expr | None,
+    ) -> pl.DataFrame:
         if dates and any(inside for _, inside in holding):
             among = pl.col("date").is_in(pl.Series(list(dates)).implode())
             where = among if where is None else among & where
         return self.load([file for file, _ in holding], columns, where)
 
-    def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
+    def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[Held]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
-        found: list[tuple[StoredFile, list[dt.date] | None]] = []
+        found: list[Held] = []
         wanted = sorted(set(dates or ()))
         for file in sorted(self.find(table), key=lambda file: file.first or dt.date.min):
             if dates is None:
@@ -139,8 +163,8 @@ class Shelf:
         self.folder.write(path, written)
         first = last = None
         if model is not None:
-            days = to_numpy(content["date"], np.int32)
-            first, last = np.array([days.min(), days.max()], "datetime64[D]").tolist()
+            days = to_numpy(content["date"])
+            first, last = (EPOCH + dt.timedelta(int(day)) for day in (days.min(), days.max()))
         span = IdSpan.of(to_frame(content.select(["number", "text"]))) if "number" in content.column_names else None
         self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 

@@ -27,10 +27,18 @@ PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_m
 class Table:
     meaning: str
     columns: Columns
+    never_null: tuple[str, ...] = ()  # saying so makes a long table quicker to write
 
     @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema(pa.schema((name, kind) for name, (kind, _) in self.columns.items()))
+
+    def empty(self) -> pl.DataFrame:
+        return self._empty.clone()
+
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
+        return self.schema.to_frame()
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Exactly this table's columns. Those that the frame lacks are null."""
@@ -50,7 +58,10 @@ class Table:
             to_arrow(rows[name], kind) if name in rows else pa.nulls(height(rows), CODED if kind == TEXT else kind)
             for name, (kind, _) in self.columns.items()
         ]
-        return pa.Table.from_arrays(columns, list(self.columns))
+        fields = (
+            pa.field(name, column.type, name not in self.never_null) for name, column in zip(self.columns, columns)
+        )
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
 def _metrics(*names: str, intervals: bool = False) -> Columns:
@@ -154,6 +165,7 @@ TABLES = {
             "score_sum": (NUMBER, "Sum of the labelled rows' scores, by weight."),
             "only_score": (NUMBER, "The score, where all the bin's rows have the same."),
         },
+        never_null=("model", "date", "slice", "bin", "score_low", "score_high", *_CLASSES, "unlabelled"),
     ),
     "feature_counts": Table(
         "Rows in each bin or category of a monitored feature. A row with neither counts the nulls.",
