@@ -11,10 +11,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from scorewatch import executors
 from scorewatch.arrow import to_frame
 from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
-from scorewatch.inputs.discover import discover_predictions
+from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.sources import source_of_table
 from scorewatch.job.one_shot import Evaluation, Progress, evaluate_once
 from scorewatch.job.plan import Selection
@@ -44,12 +45,18 @@ def evaluate(data: Any, *, config: ConfigSource = None, **settings: Any) -> pl.D
 
 
 def evaluation(
-    data: Any, *, config: ConfigSource = None, report: bool = False, progress: Progress | None = None, **settings: Any
+    data: Any,
+    *,
+    config: ConfigSource = None,
+    report: bool = False,
+    progress: Progress | None = None,
+    fork: bool = False,
+    **settings: Any,
 ) -> Evaluation:
     """Like `evaluate`, but keeps what could be evaluated and lists the problems beside it."""
     if isinstance(data, str | os.PathLike):
         loaded = load(config, **settings | {"input": data})
-        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress)
+        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress, fork=fork)
     return evaluate_once(load(config, **settings), [source_of_table(data)], report, progress, allow_remote=False)
 
 
@@ -61,12 +68,19 @@ def run(
     models: Models = None,
     force: bool = False,
     progress: Progress | None = None,
+    fork: bool = False,
     **settings: Any,
 ) -> RunResult:
-    """The nightly job. Partitions that fail do not raise: see the result's `ok` and `problems`."""
-    from scorewatch.job import nightly
+    """The nightly job. Partitions that fail do not raise: see the result's `ok` and `problems`.
 
-    return nightly.run(load(config, **settings), selection(first, last, models), force, progress)
+    With `fork`, workers are processes where that is safe, as they are for the command.
+    """
+    loaded, chosen = load(config, **settings), selection(first, last, models)
+    input_of(loaded)
+    with executors.start(loaded.execution, fork_for="scorewatch.job.settle" if fork else None) as workers:
+        from scorewatch.job import nightly  # loads Polars, so it comes after the fork
+
+        return nightly.run(loaded, workers, chosen, force, progress)
 
 
 def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConnection:

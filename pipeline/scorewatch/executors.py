@@ -1,9 +1,11 @@
-"""Where tasks run: this process's threads or a Dask cluster, behind one `Executor`."""
+"""Where tasks run: threads, forked processes or a Dask cluster, behind one `Executor`."""
 
 import contextlib
 import logging
 import math
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from scorewatch.errors import ScorewatchError, missing_extra
 CGROUP = Path("/sys/fs/cgroup")
 # What the interpreter and its libraries hold before any row is read.
 RESIDENT_BYTES = 200_000_000
+HELPER_BYTES = 80_000_000  # the same for each forked process, less what it shares
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,27 @@ class Workers:
 
 
 @contextlib.contextmanager
-def start(execution: Execution, allow_remote: bool = True) -> Iterator[Workers]:
+def start(execution: Execution, allow_remote: bool = True, fork_for: str | None = None) -> Iterator[Workers]:
+    """`fork_for` allows forked workers, and names the module that they should load while they wait for tasks."""
     count = execution.workers or usable_cores()
     limit = execution.memory_bytes() or usable_memory() // 2
     memory = max(limit - RESIDENT_BYTES, limit // 4)
     if execution.dask and allow_remote:
         with _cluster(execution, count, memory) as workers:
             yield workers
+    elif fork_for and _can_fork() and 0 < (helpers := (count - 1) * HELPER_BYTES) <= memory // 3:
+        from scorewatch.processes import Processes
+
+        with Processes(count, fork_for) as processes:
+            yield Workers(processes, count, memory - helpers)
     else:
         with ThreadPoolExecutor(count) as pool:
             yield Workers(pool, count, memory)
+
+
+def _can_fork() -> bool:
+    """A copy has none of the threads, and Polars starts its own as it loads."""
+    return sys.platform == "linux" and threading.active_count() == 1 and "polars" not in sys.modules
 
 
 @contextlib.contextmanager

@@ -36,7 +36,9 @@ def eval_(
     output.require_writable(out)
     _refuse_to_overwrite(path, out)
     with terminal.progress() as progress:
-        result = api.evaluation(path, config=config, report=style == Format.table and not out, progress=progress)
+        result = api.evaluation(
+            path, config=config, report=style == Format.table and not out, progress=progress, fork=True
+        )
 
     def pretty() -> None:
         from scorewatch.cli import summaries

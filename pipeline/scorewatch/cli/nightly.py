@@ -49,7 +49,7 @@ def run(
         terminal.fail_on(problems)
         return
     with terminal.progress() as progress:
-        result = api.run(first=first, last=last, models=models, force=force, progress=progress, **flags)
+        result = api.run(first=first, last=last, models=models, force=force, progress=progress, fork=True, **flags)
     summarise(result)
     if fail_on_alert and result.new_alerts.height:
         raise typer.Exit(3)

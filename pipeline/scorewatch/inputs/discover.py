@@ -12,7 +12,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from scorewatch.config.settings import Columns, Config
-from scorewatch.errors import InputError
+from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs import csv
 from scorewatch.inputs.sources import ParquetSource, Source
 from scorewatch.inputs.values import moment_of, not_a_date
@@ -39,6 +39,12 @@ PARQUET = re.compile(r".*\.(parquet|parq|pq)|[^.]*", re.IGNORECASE)
 OTHER_DATA = re.compile(
     r".*\.(csv|tsv|orc|avro|jsonl|ndjson|feather|arrow|xlsx?)(\.\w+)?|.*\.parquet\.(gz|zip)", re.IGNORECASE
 )
+
+
+def input_of(config: Config) -> str:
+    if config.input is None:
+        raise UsageError("There is no input. Give --input, or write a config with `scorewatch init INPUT`.")
+    return config.input
 
 
 def discover_predictions(location: str, config: Config) -> list[Source]:

@@ -16,12 +16,12 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.checks import Findings
-from scorewatch.inputs.discover import discover_predictions
+from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.values import NO_ID
 from scorewatch.job.evaluate import Remarks, read_sample
 from scorewatch.job.one_shot import stateless
 from scorewatch.job.plan import Selection
-from scorewatch.job.state import input_of, require_models
+from scorewatch.job.state import require_models
 from scorewatch.job.tasks import Task, Unit, files_of
 from scorewatch.labels.join import by_id
 from scorewatch.labels.ledger import owner_of

@@ -10,15 +10,15 @@ from functools import partial
 import msgspec
 import polars as pl
 
-from scorewatch import executors
 from scorewatch.config.settings import Config
+from scorewatch.executors import Workers
 from scorewatch.job.books import Books, RunResult
 from scorewatch.job.evaluate import REMNANT, Remarks
 from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
 from scorewatch.job.plan import Records, Selection
 from scorewatch.job.settle import Settlement, evaluate_and_write, settle
-from scorewatch.job.state import by_model, input_of, take_stock, utc_now
+from scorewatch.job.state import by_model, take_stock, utc_now
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.monitor import webhook
 from scorewatch.results.store import Store
@@ -31,9 +31,10 @@ log = logging.getLogger(__name__)
 FIRST_COMMIT_SECONDS, LONGEST_COMMIT_SECONDS = 4.0, 120.0
 
 
-def run(config: Config, selection: Selection, force: bool, progress: Progress | None = None) -> RunResult:
-    input_of(config)
-    with Store.for_writing(config.output) as store, executors.start(config.execution) as workers:
+def run(
+    config: Config, workers: Workers, selection: Selection, force: bool, progress: Progress | None = None
+) -> RunResult:
+    with Store.for_writing(config.output) as store:
         return _Run(config, store, workers, selection, force, progress).finish()
 
 
@@ -42,7 +43,7 @@ class _Run:
         self,
         config: Config,
         store: Store,
-        workers: executors.Workers,
+        workers: Workers,
         selection: Selection,
         force: bool,
         progress: Progress | None,

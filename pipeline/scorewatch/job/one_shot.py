@@ -42,12 +42,16 @@ def scratch_shelf() -> Iterator[Shelf]:
 
 @contextlib.contextmanager
 def stateless(
-    config: Config, sources: list[Source], allow_remote: bool = True
+    config: Config, sources: list[Source], allow_remote: bool = True, fork: bool = False
 ) -> Iterator[tuple[executors.Workers, Inventory, Ledger]]:
     late = any(settings.labels.input for settings in (config, *config.models.values()))
     with contextlib.ExitStack() as stack:
         # The copy of late labels is in a local folder, which other machines cannot see.
-        workers = stack.enter_context(executors.start(config.execution, allow_remote and not late))
+        workers = stack.enter_context(
+            executors.start(
+                config.execution, allow_remote and not late, __name__ if fork and len(sources) > 1 else None
+            )
+        )
         inventory = take_inventory(sources, config, workers, need_date=False)
         require_data(inventory, sources, config)
         require_slice_columns(inventory, config)
@@ -69,8 +73,9 @@ def evaluate_once(
     report: bool = False,
     progress: Progress | None = None,
     allow_remote: bool = True,
+    fork: bool = False,
 ) -> Evaluation:
-    with stateless(config, sources, allow_remote) as (workers, inventory, ledger):
+    with stateless(config, sources, allow_remote, fork) as (workers, inventory, ledger):
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
         tasks = pack(units, inventory, config, ledger, workers)

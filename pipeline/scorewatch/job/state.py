@@ -10,7 +10,7 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition, Place
-from scorewatch.inputs.discover import discover_predictions
+from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.inventory import Inventory, Surveys, require_slice_columns, take_inventory
 from scorewatch.job.one_shot import require_data
 from scorewatch.job.plan import Plan, Records, Selection, plan
@@ -31,12 +31,6 @@ class State:
     plan: Plan
     eroded_before: set[Partition]
     surveys_changed: bool
-
-
-def input_of(config: Config) -> str:
-    if config.input is None:
-        raise UsageError("There is no input. Give --input, or write a config with `scorewatch init INPUT`.")
-    return config.input
 
 
 def take_stock(
