@@ -11,11 +11,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from scorewatch import executors
 from scorewatch.arrow import to_frame
 from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
-from scorewatch.inputs.discover import discover_predictions, input_of
+from scorewatch.inputs.discover import discover_predictions
 from scorewatch.inputs.sources import source_of_table
 from scorewatch.job.one_shot import Evaluation, Progress, evaluate_once
 from scorewatch.job.plan import Selection
@@ -75,12 +74,9 @@ def run(
 
     With `fork`, workers are processes where that is safe, as they are for the command.
     """
-    loaded, chosen = load(config, **settings), selection(first, last, models)
-    input_of(loaded)
-    with executors.start(loaded.execution, fork_for="scorewatch.job.settle" if fork else None) as workers:
-        from scorewatch.job import nightly  # loads Polars, so it comes after the fork
+    from scorewatch.job import nightly
 
-        return nightly.run(loaded, workers, chosen, force, progress)
+    return nightly.run(load(config, **settings), selection(first, last, models), force, progress, fork)
 
 
 def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConnection:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from scorewatch.lazy import pl
 from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Column, Sheet, text_of
+from scorewatch.sheets import Coded, Column, Sheet, Text, text_of
 
 
 def to_numpy(column: Any, dtype: type[np.generic] | None = None, null: float = 0) -> Array:
@@ -39,6 +39,23 @@ def to_numpy(column: Any, dtype: type[np.generic] | None = None, null: float = 0
     )
 
 
+def to_coded(codes: Any, values: list[str | None]) -> Text:
+    """`codes` are places in `values`, or null."""
+    return Coded(to_numpy(codes, null=len(values)), [*values, None] if codes.null_count else values)
+
+
+def to_sheet(table: Any) -> Sheet:
+    """A table of numbers, dates and dictionaries of text."""
+    sheet: Sheet = {}
+    for name, column in zip(table.column_names, table.columns):
+        if pa.types.is_dictionary(column.type):
+            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            sheet[name] = to_coded(array.indices, array.dictionary.to_pylist())
+        else:
+            sheet[name] = to_numpy(column, np.float64, np.nan) if column.null_count else to_numpy(column)
+    return sheet
+
+
 def to_arrow(column: Column, kind: Any = None) -> Any:
     """NaN becomes null, and text a dictionary. Numbers are cast to `kind`."""
     if isinstance(column, Coded):
@@ -54,8 +71,9 @@ def to_arrow(column: Column, kind: Any = None) -> Any:
         indices = _array(pa.int32(), np.asarray(codes if valid is None else codes * valid, np.int32), valid)
         return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
     kind = kind or pa.from_numpy_dtype(column.dtype)
-    may_be_nan = column.dtype.kind == "f" and len(column) and np.isnan(column.min())
-    return _array(kind, column.astype(_dtype(kind), copy=False), column == column if may_be_nan else None)
+    valid = column == column if column.dtype.kind == "f" and len(column) and np.isnan(column.min()) else None
+    with np.errstate(invalid="ignore"):  # NaN has no integer
+        return _array(kind, column.astype(_dtype(kind), copy=False), valid)
 
 
 def _dtype(kind: Any) -> np.dtype[Any]:
@@ -65,7 +83,8 @@ def _dtype(kind: Any) -> np.dtype[Any]:
 
 def _array(kind: Any, values: Array, valid: Array | None) -> Any:
     validity = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(np.ascontiguousarray(values))])
+    data = np.packbits(values, bitorder="little") if pa.types.is_boolean(kind) else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
 
 
 def to_series(column: Any) -> pl.Series:

@@ -38,18 +38,17 @@ class Workers:
 
 
 @contextlib.contextmanager
-def start(execution: Execution, allow_remote: bool = True, fork_for: str | None = None) -> Iterator[Workers]:
-    """`fork_for` allows forked workers, and names the module that they should load while they wait for tasks."""
+def start(execution: Execution, allow_remote: bool = True, fork: bool = False) -> Iterator[Workers]:
     count = execution.workers or usable_cores()
     limit = execution.memory_bytes() or usable_memory() // 2
     memory = max(limit - RESIDENT_BYTES, limit // 4)
     if execution.dask and allow_remote:
         with _cluster(execution, count, memory) as workers:
             yield workers
-    elif fork_for and _can_fork() and 0 < (helpers := (count - 1) * HELPER_BYTES) <= memory // 3:
+    elif fork and _can_fork() and 0 < (helpers := (count - 1) * HELPER_BYTES) <= memory // 3:
         from scorewatch.processes import Processes
 
-        with Processes(count, fork_for) as processes:
+        with Processes(count) as processes:
             yield Workers(processes, count, memory - helpers)
     else:
         with ThreadPoolExecutor(count) as pool:

@@ -1,6 +1,5 @@
 """An executor of this process and forked copies of it. On small partitions, threads would wait on Python's lock."""
 
-import importlib
 import multiprocessing
 import os
 import signal
@@ -17,10 +16,10 @@ from scorewatch.errors import ScorewatchError
 class Processes(ThreadPoolExecutor):
     """Each thread hands its task to a helper, except one at a time, which runs it here and so copies nothing."""
 
-    def __init__(self, count: int, preload: str) -> None:
+    def __init__(self, count: int) -> None:
         super().__init__(count)
         self._here = threading.Lock()
-        self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in, (preload,))
+        self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
         self._helpers.submit(int)  # forks them all, while there is no other thread and no lock on the store
 
     def submit(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
@@ -44,7 +43,7 @@ class Processes(ThreadPoolExecutor):
         self._helpers.shutdown(wait)
 
 
-def _settle_in(preload: str) -> None:
+def _settle_in() -> None:
     def end_with_the_driver() -> None:
         driver = multiprocessing.parent_process()
         assert driver
@@ -55,4 +54,3 @@ def _settle_in(preload: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what an interrupt means
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ.setdefault("POLARS_MAX_THREADS", "2")
-    importlib.import_module(preload)

@@ -51,14 +51,14 @@ def run(
     with terminal.progress() as progress:
         result = api.run(first=first, last=last, models=models, force=force, progress=progress, fork=True, **flags)
     summarise(result)
-    if fail_on_alert and result.new_alerts.height:
+    if fail_on_alert and result.raised:
         raise typer.Exit(3)
 
 
 def summarise(result: "RunResult") -> None:
     terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
-    for message in result.new_alerts.sort("date")["message"].tail(ALERTS_LOGGED):
-        log.warning("New alert. %s", terminal.printable(message))
+    for alert in sorted(result.raised, key=lambda alert: alert["date"])[-ALERTS_LOGGED:]:
+        log.warning("New alert. %s", terminal.printable(alert["message"]))
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(result.computed.values()).most_common())
     try:
         terminal.fail_on(result.problems)
@@ -67,7 +67,7 @@ def summarise(result: "RunResult") -> None:
             "%s",
             f"Run {result.run_id}: {len(result.computed):,} partition(s) computed{f' ({reasons})' if reasons else ''}, "
             f"{result.unchanged:,} unchanged, {len(result.failed):,} failed; {result.rows['n_rows']:,} rows, "
-            f"{result.new_alerts.height:,} new alert(s), {result.seconds:.1f} s.",
+            f"{len(result.raised):,} new alert(s), {result.seconds:.1f} s.",
         )
 
 

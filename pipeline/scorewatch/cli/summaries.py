@@ -8,6 +8,7 @@ from scorewatch.cli.terminal import printable
 from scorewatch.job.one_shot import Evaluation
 from scorewatch.metrics.catalogue import METRICS
 from scorewatch.monitor.incidents import group_name
+from scorewatch.monitor.news import incidents_of
 
 LARGEST_MATRIX = 20
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
@@ -74,9 +75,7 @@ def print_report(metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.Dat
 
 
 def print_alerts(alerts: pl.DataFrame) -> None:
-    from scorewatch.monitor.review import incidents_of
-
-    for alert in incidents_of(alerts).sort("date", maintain_order=True).iter_rows(named=True):
+    for alert in incidents_of(alerts.to_dicts()):
         print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
     if not alerts.height:
         print("No alerts.")

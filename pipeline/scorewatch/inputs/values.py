@@ -11,7 +11,7 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from scorewatch.arrow import to_numpy, to_series
+from scorewatch.arrow import to_coded, to_numpy, to_series
 from scorewatch.lazy import pl
 from scorewatch.rows import Array, Rows
 from scorewatch.sheets import Coded, Text
@@ -77,9 +77,9 @@ def coded(column: Any) -> Text:
         if kind.index_type != pa.int32():  # several files' values together may outgrow a narrow index
             column = column.cast(pa.dictionary(pa.int32(), kind.value_type))
         array = column.combine_chunks()
-        return _with_nulls(array.indices, _texts(array.dictionary))
+        return to_coded(array.indices, _texts(array.dictionary))
     if pa.types.is_boolean(kind):
-        return _with_nulls(column, ["false", "true"])
+        return to_coded(column, ["false", "true"])
     if pa.types.is_integer(kind):
         filled = to_numpy(column)
         low, high = int(filled.min()), int(filled.max())
@@ -106,10 +106,6 @@ def _as_utf8(text: Any) -> Any:
     except pa.ArrowInvalid:
         raise UnusableColumn("holds text that is not UTF-8. Write the file again from decoded text") from None
     return text
-
-
-def _with_nulls(codes: Any, values: list[str | None]) -> Text:
-    return Coded(to_numpy(codes, null=len(values)), [*values, None] if codes.null_count else values)
 
 
 def _stored_type(column: Any) -> Any:

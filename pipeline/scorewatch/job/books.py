@@ -1,11 +1,12 @@
 """A run's record of each partition: what it found at the start, and what became of each that it read."""
 
+from __future__ import annotations
+
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
 import msgspec
-import polars as pl
 
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
@@ -14,10 +15,11 @@ from scorewatch.job.plan import Selection, fingerprint
 from scorewatch.job.prune import remove
 from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.settle import Written
-from scorewatch.job.state import State, records_frame, surveys_frame, utc_now
+from scorewatch.job.state import State, in_order, survey_records, utc_now
 from scorewatch.job.tasks import Task, Unit
+from scorewatch.lazy import pl
 from scorewatch.results.store import Store
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import TABLES, Record
 
 log = logging.getLogger(__name__)
 REMNANT_SHARE = 0.9  # of the rows that it had
@@ -31,12 +33,16 @@ class RunResult:
     unchanged: int = 0
     problems: list[str] = field(default_factory=list)  # every error, also those that belong to no one partition
     rows: Counter[str] = field(default_factory=Counter)  # n_rows, n, n_unlabelled and n_invalid, as computed
-    new_alerts: pl.DataFrame = field(default_factory=TABLES["alerts"].empty)
+    raised: list[Record] = field(default_factory=list)  # the latest row of each new incident
     seconds: float = 0
 
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    @property
+    def new_alerts(self) -> pl.DataFrame:
+        return TABLES["alerts"].frame(self.raised)
 
 
 class Books:
@@ -85,13 +91,13 @@ class Books:
             part.file for part in state.ledger.parts
         ]
         if state.surveys_changed:
-            shelf.replace("_files", surveys_frame(state.inventory.surveys))
+            shelf.replace("_files", survey_records(state.inventory.surveys))
         if self.units:
             settings = map(config.of, {unit.model for unit in self.units})
-            rows = {(one.id, msgspec.json.encode(one.result_changing()).decode()) for one in settings}
-            stored = shelf.read("settings")
-            if fresh := sorted(rows - set(stored.iter_rows())):
-                shelf.replace("settings", stored.vstack(pl.DataFrame(fresh, schema=stored.schema, orient="row")))
+            definitions = {one.id: msgspec.json.encode(one.result_changing()).decode() for one in settings}
+            stored = shelf.records("settings")
+            if fresh := sorted(definitions.keys() - {record["settings"] for record in stored}):
+                shelf.replace("settings", stored + [{"settings": id_, "definition": definitions[id_]} for id_ in fresh])
 
     def enter(self, task: Task, written: Written) -> None:
         now, settings, result = utc_now(), task.settings.id, self._result
@@ -125,7 +131,7 @@ class Books:
 
     def write(self) -> None:
         shelf = self._store.shelf
-        shelf.replace("partitions", records_frame(self.records))
+        shelf.replace("partitions", in_order(self.records))
         if self._eroded != self._eroded_stored:
-            shelf.replace("_eroded", pl.DataFrame(sorted(self._eroded), schema=TABLES["_eroded"].schema, orient="row"))
+            shelf.replace("_eroded", [partition._asdict() for partition in sorted(self._eroded)])
             self._eroded_stored = set(self._eroded)

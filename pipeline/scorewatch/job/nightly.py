@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 import msgspec
-import polars as pl
 
+from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.executors import Workers
+from scorewatch.inputs.discover import input_of
 from scorewatch.job.books import Books, RunResult
 from scorewatch.job.evaluate import REMNANT, Remarks
 from scorewatch.job.one_shot import Progress
@@ -22,7 +23,6 @@ from scorewatch.job.state import by_model, take_stock, utc_now
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.monitor import webhook
 from scorewatch.results.store import Store
-from scorewatch.results.tables import TABLES
 from scorewatch.version import __version__
 
 log = logging.getLogger(__name__)
@@ -31,10 +31,10 @@ log = logging.getLogger(__name__)
 FIRST_COMMIT_SECONDS, LONGEST_COMMIT_SECONDS = 4.0, 120.0
 
 
-def run(
-    config: Config, workers: Workers, selection: Selection, force: bool, progress: Progress | None = None
-) -> RunResult:
-    with Store.for_writing(config.output) as store:
+def run(config: Config, selection: Selection, force: bool, progress: Progress | None, fork: bool) -> RunResult:
+    input_of(config)
+    # Workers come first, or forked ones would hold the store's lock.
+    with executors.start(config.execution, fork=fork) as workers, Store.for_writing(config.output) as store:
         return _Run(config, store, workers, selection, force, progress).finish()
 
 
@@ -56,7 +56,7 @@ class _Run:
         self.known_models = [mark.removeprefix("review/") for mark in store.marks if mark.startswith("review/")]
         self.books = Books(config, store, self.state, selection, self.result)
         self.remarks: list[Remarks] = []
-        self.earlier_runs = store.shelf.read("runs")
+        self.earlier_runs = store.shelf.records("runs")
 
     def finish(self) -> RunResult:
         pending = deque(self._packed(self.books.units))
@@ -93,20 +93,17 @@ class _Run:
         for model, records in ready.items():
             if review := self.books.reviews.due(model, records):
                 self._work_of(model, work).review = review
-        raised = []
+        news = []
         for settlement, (files, found) in zip(work.values(), self.workers.map(settle, work.values())):
             self.store.swap(settlement.model, files)
-            if found and found.new_alerts.height:
-                raised.append(found.new_alerts)
-            for spot in found.blind_spots if found else ():
+            self.result.raised += found.new_incidents
+            # A model's first run may span years, and what ended long ago is no news.
+            news += found.new_incidents if settlement.model in self.known_models else found.still_open
+            for spot in found.blind_spots:
                 log.warning(
                     "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", settlement.model, spot
                 )
-        if raised:
-            # A model's first run may span years, and what ended long ago is no news.
-            news = pl.concat(raised).filter(pl.col("is_open") | pl.col("model").is_in(self.known_models))
-            webhook.enqueue(self.store.shelf, self.config, news)
-            self.result.new_alerts = pl.concat([self.result.new_alerts, TABLES["alerts"].conform(pl.concat(raised))])
+        webhook.enqueue(self.store.shelf, self.config, news)
         self._commit(finished=not pending)
 
     def _work_of(self, model: str, work: dict[str, Settlement]) -> Settlement:
@@ -169,11 +166,11 @@ class _Run:
             "unchanged": result.unchanged,
             "failed": len(result.failed),
             "n_rows": result.rows["n_rows"],
-            "new_alerts": result.new_alerts.height,
+            "new_alerts": len(result.raised),
             "version": __version__,
             "config": _without_secrets(self.config),
         }
-        shelf.replace("runs", pl.concat([self.earlier_runs, pl.DataFrame([row], schema=TABLES["runs"].schema)]))
+        shelf.replace("runs", [*self.earlier_runs, row])
         self.store.commit()
 
 

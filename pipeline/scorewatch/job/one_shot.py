@@ -48,9 +48,7 @@ def stateless(
     with contextlib.ExitStack() as stack:
         # The copy of late labels is in a local folder, which other machines cannot see.
         workers = stack.enter_context(
-            executors.start(
-                config.execution, allow_remote and not late, __name__ if fork and len(sources) > 1 else None
-            )
+            executors.start(config.execution, allow_remote and not late, fork and len(sources) > 1)
         )
         inventory = take_inventory(sources, config, workers, need_date=False)
         require_data(inventory, sources, config)

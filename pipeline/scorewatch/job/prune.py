@@ -1,17 +1,18 @@
 """Remove stored results."""
 
-import datetime as dt
+from __future__ import annotations
 
-import polars as pl
+import datetime as dt
 
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.periods import bounds, mark_of
 from scorewatch.job.plan import Records, Selection
-from scorewatch.job.state import by_model, read_records, records_frame, require_models
+from scorewatch.job.state import by_model, in_order, read_records, require_models
+from scorewatch.lazy import pl
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
-from scorewatch.results.tables import PERIOD_TABLES
+from scorewatch.results.tables import PERIOD_TABLES, TABLES
 
 
 def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry_run: bool) -> pl.DataFrame:
@@ -26,10 +27,10 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
             if deleted_labels:
                 store.shelf.files = [file for file in store.shelf.files if not (file.origin and file.origin.gone)]
             if selection:
-                store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()))
-            store.shelf.replace("partitions", records_frame(records))
+                store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()).to_dicts())
+            store.shelf.replace("partitions", in_order(records))
             store.commit()
-    return records_frame(removed).select("model", "date", "n_rows")
+    return TABLES["partitions"].frame(in_order(removed)).select("model", "date", "n_rows")
 
 
 def remove(store: Store, records: Records, partitions: set[Partition], pruned: bool = False) -> None:

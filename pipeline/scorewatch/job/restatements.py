@@ -1,7 +1,8 @@
 """What a recomputation changed."""
 
-import polars as pl
+from __future__ import annotations
 
+from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import COUNTS, METRICS
 from scorewatch.results.tables import KEYS
 

@@ -1,16 +1,18 @@
 """The work that `run` hands to workers: write a task's tables, then fold one model's new files into its old ones."""
 
+from __future__ import annotations
+
 import datetime as dt
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from scorewatch.job import restatements
 from scorewatch.job.evaluate import Remarks, evaluate_task
 from scorewatch.job.periods import StalePeriod
 from scorewatch.job.tasks import Task, Unit
+from scorewatch.lazy import pl
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES
@@ -59,7 +61,7 @@ class Settlement:
     review: Review | None = None
 
 
-def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed | None]:
+def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed]:
     """The model's files from now on, and what its review found."""
     shelf = Shelf(work.shelf.folder, work.shelf.generation, list(work.shelf.files))
     fresh = Shelf(shelf.folder, shelf.generation, list(work.fresh))
@@ -78,7 +80,7 @@ def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed | None]:
             shelf.drop(name, [date for date, why in reasons.items() if why != "new"])
             shelf.files += fresh.find(name)
     shelf.drop("_ids", work.failed)  # they are read again until they succeed
-    raised = review(shelf, work.review) if work.review else None
+    raised = review(shelf, work.review) if work.review else Reviewed([], [], [])
     shelf.compact()
     return shelf.files, raised
 

@@ -4,8 +4,6 @@ import datetime as dt
 from collections import defaultdict
 from dataclasses import dataclass
 
-import polars as pl
-
 from scorewatch.config.settings import Config
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.executors import Workers
@@ -16,7 +14,7 @@ from scorewatch.job.one_shot import require_data
 from scorewatch.job.plan import Plan, Records, Selection, plan
 from scorewatch.labels.ledger import Ledger, refresh
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import Record
 
 
 def utc_now() -> dt.datetime:
@@ -48,7 +46,7 @@ def take_stock(
     ledger = refresh(config, stored, target, workers)
     for partition in ledger.touched & records.keys():
         records[partition]["new_labels"] = True
-    eroded = {Partition(*row) for row in stored.read("_eroded").iter_rows()}
+    eroded = {Partition(**record) for record in stored.records("_eroded")}
     work = plan(inventory, records, eroded, config, selection if force else None, utc_now())
     if work.stale:
         require_slice_columns(inventory, config)
@@ -61,7 +59,7 @@ def require_models(selection: Selection, known: set[str]) -> None:
 
 
 def read_records(stored: Shelf) -> Records:
-    return {Partition(row["model"], row["date"]): row for row in stored.read("partitions").to_dicts()}
+    return {Partition(row["model"], row["date"]): row for row in stored.records("partitions")}
 
 
 def by_model(records: Records) -> dict[str, Records]:
@@ -71,17 +69,20 @@ def by_model(records: Records) -> dict[str, Records]:
     return grouped
 
 
-def records_frame(records: Records) -> pl.DataFrame:
-    return pl.DataFrame([records[partition] for partition in sorted(records)], schema=TABLES["partitions"].schema)
+def in_order(records: Records) -> list[Record]:
+    return [records[partition] for partition in sorted(records)]
 
 
 def _surveys(stored: Shelf) -> Surveys:
     places = defaultdict[tuple[str, str], list[Place]](list)
-    for path, version, model, date in stored.read("_files").iter_rows():
-        places[path, version].append((model, date))
+    for record in stored.records("_files"):
+        places[record["path"], record["version"]].append((record["model"], record["date"]))
     return {path: (version, found) for (path, version), found in places.items()}
 
 
-def surveys_frame(surveys: Surveys) -> pl.DataFrame:
-    rows = [(path, version, *place) for path, (version, places) in surveys.items() for place in places]
-    return pl.DataFrame(rows, schema=TABLES["_files"].schema, orient="row")
+def survey_records(surveys: Surveys) -> list[Record]:
+    return [
+        {"path": path, "version": version, "model": model, "date": date}
+        for path, (version, places) in surveys.items()
+        for model, date in places
+    ]

@@ -13,9 +13,10 @@ from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.state import State, by_model, read_records, require_models, take_stock, utc_now
 from scorewatch.monitor import review
 from scorewatch.monitor.history import BASELINE_DATES, History
+from scorewatch.monitor.news import INCIDENT
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import TABLES, Record
 from scorewatch.storage import open_folder
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     require_models(selection, set(records))
     book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), utc_now())
 
-    def replay(model: str) -> pl.DataFrame:
+    def replay(model: str) -> list[Record]:
         shelf, spec = store.shelf.of(model), book.whole(model, records[model])
         history = History(shelf, model, spec.settings)
         if book.is_described(model) and not book.has_changed(model):
@@ -91,8 +92,8 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
         return review.alerts_of(history, (sheet for tables in described for sheet in tables["_shares"]), spec)
 
     with executors.start(config.execution, allow_remote=False) as workers:
-        replayed = pl.concat([TABLES["alerts"].empty(), *workers.map(replay, sorted(selection.models or records))])
-    keys = ["date", *review.INCIDENT]
+        found = [alert for alerts in workers.map(replay, sorted(selection.models or records)) for alert in alerts]
+    keys = ["date", *INCIDENT]
     stored = store.shelf.read("alerts", keys).with_columns(stored=True)
-    marked = replayed.join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
+    marked = TABLES["alerts"].frame(found).join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
     return marked.with_columns(pl.col("stored").fill_null(False)).filter(selection.condition())

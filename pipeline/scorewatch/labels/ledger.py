@@ -20,7 +20,6 @@ from scorewatch.inputs.sources import Source
 from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, parts_of, settled
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
-from scorewatch.results.tables import TABLES
 
 log = logging.getLogger(__name__)
 PART_ROWS = 500_000
@@ -135,7 +134,7 @@ def _copy(table: LabelTable, shelf: Shelf, work: tuple[Source, Origin]) -> list[
     except values.UnusableColumn as error:
         return f"{source.name}: a column {error}."
     if not shelf.files:
-        shelf.add("_labels", TABLES["_labels"].empty(), origin=origin)
+        shelf.add("_labels", {}, origin=origin)
     return shelf.files
 
 

@@ -103,17 +103,22 @@ def deviation(value: Array, variance: Array, weekday: Array, normal: Normal, fol
     )
 
 
-def flagged(found: Deviation, effect: float | Array, chance: Array, direction: int) -> Array:
-    """Where a change is both large enough and beyond `chance`, on the date alone or over its window."""
-    levels, level_of = np.unique(np.clip(chance / (2 if direction else 4), 1e-300, 0.4), return_inverse=True)
-    critical = np.array([-NormalDist().inv_cdf(level) for level in levels])[level_of]
+def critical(chance: float, direction: int) -> float:
+    """The evidence that has this chance, shared between a date and its window, and between the sides tested."""
+    return -NormalDist().inv_cdf(min(max(chance / (2 if direction else 4), 1e-300), 0.4))
+
+
+def flagged(found: Deviation, effect: float, needed: Array, direction: int) -> Array:
+    """Where a change is both large enough and beyond the `needed` evidence, on the date alone or over its window."""
     sign = direction or np.sign(found.shift)
-    alone = (found.shift * sign >= effect) & (found.evidence > critical)
+    alone: Array = (found.shift * sign >= effect) & (found.evidence > needed)
+    together = (found.window_shift * sign >= effect) & (found.window_evidence > needed)
+    if not together.any():
+        return alone
     # One wild date must not keep its window flagged for a week.
     lasting = (
         np.where(sign > 0, _trailing(found.shift >= effect / 2), _trailing(found.shift <= -effect / 2)) > WINDOW // 2
     )
-    together = (found.window_shift * sign >= effect) & (found.window_evidence > critical)
     flags: Array = alone | (together & lasting & (found.shift * sign >= effect / 2))
     return flags
 

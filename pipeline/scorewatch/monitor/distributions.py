@@ -1,17 +1,21 @@
 """Stored counts of the score or a feature, in one shape."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
+from scorewatch.arrow import frame_of
 from scorewatch.inputs.values import spelt
+from scorewatch.lazy import pl
 from scorewatch.metrics.edges import score_edges
-from scorewatch.monitor.history import History, coded_groups
 from scorewatch.rows import Array
+from scorewatch.sheets import Sheet
 
 CATEGORY_LIMIT = 500
+FEATURE_COLUMNS = ("feature", "category", "value_low", "value_high", "mean", "weight")
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,10 @@ def of_score(row: Array, bins: Array, weight: Array, raw: bool) -> Distribution:
     return Distribution("score", row, (occupied.cumsum(dtype=np.int32) - 1).take(bins), weight, positions, None)
 
 
-def of_features(counts: pl.DataFrame, history: History) -> Iterator[Distribution]:
-    counts = counts.with_columns(coded_groups())
-    for (feature,), part in sorted(counts.partition_by("feature", as_dict=True).items()):
-        row, weight = history.rows_of(part), part["weight"].to_numpy()
+def of_features(counts: Sheet) -> Iterator[Distribution]:
+    """`counts` are rows of `feature_counts`, each with its `row` of `metrics`."""
+    for (feature,), part in sorted(frame_of(counts).partition_by("feature", as_dict=True).items()):
+        row, weight = part["row"].to_numpy(), part["weight"].to_numpy()
         if part["category"].null_count() == part.height:
             # A bin stands at its edge nearer zero, which is where whole numbers lie.
             nearer = part.select(

@@ -22,7 +22,7 @@ WATCHED_ROWS = 20  # a day, on average; smaller groups raise no alerts
 def context(history: History, era: Era, days: Array) -> Array:
     """The dates whose counts are needed to describe `days`."""
     previous = [days[0] - 1] if days[0] and history.raw[days[0] - 1] == history.raw[days[0]] else []
-    return np.unique(np.concatenate([era.baseline, previous, days]).astype(np.int64))
+    return np.array(sorted({*era.baseline, *previous, *days}), np.int64)
 
 
 def measure(counts: Distribution, history: History, era: Era, days: Array) -> tuple[list[Sheet], list[Sheet]]:

@@ -33,10 +33,11 @@ def context(history: History, days: Array) -> Array:
 def estimate(counts: Rows, wholes: Rows, history: History, days: Array) -> Sheet:
     """`counts` hold `row` (of metrics), `bin` and `weight`, each row's bins falling.
 
-    `wholes` are those of whole partitions, with `positives` and `negatives` in place of the weight.
+    `wholes` are the whole partitions of the `context`, with `positives` and `negatives` in place of the weight.
     """
     raw = bool(history.raw[days[0]])
-    first_bin, last_bin = int(counts["bin"].min()), int(counts["bin"].max())
+    occupied = np.concatenate([wholes["bin"], [counts["bin"].min(), counts["bin"].max()]])
+    first_bin, last_bin = int(occupied.min()), int(occupied.max())
     rates, labelled_rows = _positive_rates(wholes, range(first_bin, last_bin + 1), history, days, raw)
     wanted = (history.day >= days[0]) & (history.day <= days[-1])
     counts = counts if wanted.all() else keep(counts, wanted.take(counts["row"]))
@@ -99,14 +100,10 @@ def _positive_rates(counts: Rows, bins: range, history: History, days: Array, ra
     first_bin, width = bins.start, len(bins)
     lane = np.full(len(history.day), -1, np.int32)
     lane[history.whole[fit[starts[0] : stops[-1]]]] = np.arange(stops[-1] - starts[0])
-    lane = lane.take(counts["row"])
-    used = np.flatnonzero(lane >= 0)
-    place = (lane[used] + 1) * width + counts["bin"][used] - first_bin
+    place = (lane.take(counts["row"]) + 1) * width + counts["bin"] - first_bin
 
     def in_window(values: Array) -> Array:
-        running = (
-            np.bincount(place, values[used], (stops[-1] - starts[0] + 1) * width).reshape(-1, width).cumsum(axis=0)
-        )
+        running = np.bincount(place, values, (stops[-1] - starts[0] + 1) * width).reshape(-1, width).cumsum(axis=0)
         sums: Array = np.subtract(running[stops - starts[0]], running[starts - starts[0]], dtype=float)
         return sums
 

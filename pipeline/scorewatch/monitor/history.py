@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.metrics.groups import ALL
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import GROUP
+from scorewatch.results.tables import GROUP, TABLES
 from scorewatch.rows import Array
-from scorewatch.sheets import EPOCH, Sheet, constant, text_of
+from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, stacked, text, text_of
 
 BASELINE_DATES = 14
 FIGURES = (
@@ -21,18 +20,6 @@ FIGURES = (
     *("n_effective_rarest", "n_effective_valid"),
     *("positive_rate", "mean_score", "accuracy", "roc_auc", "roc_auc_se"),
 )
-
-
-def coded_groups() -> pl.Expr:
-    return pl.col(GROUP).cast(pl.Categorical)
-
-
-def _group_codes(frame: pl.DataFrame) -> Array:
-    codes = np.empty((frame.height, 2), np.uint32)
-    for place, name in enumerate(GROUP):
-        physical = frame[name].to_physical()
-        codes[:, place] = (physical.fill_null(2**32 - 1) if physical.has_nulls() else physical).to_numpy()
-    return codes.view(np.int64).ravel()
 
 
 @dataclass(frozen=True)
@@ -51,17 +38,16 @@ class Era:
 class History:
     def __init__(self, shelf: Shelf, model: str, settings: Settings) -> None:
         self.model, self.settings = model, settings
-        # Holding this frame keeps Polars' codes for the groups, so other tables' keys get the same ones.
-        self._stored = stored = shelf.read("metrics", ["date", coded_groups(), pl.col("score_type") == "raw", *FIGURES])
-        self._codes, first, code = np.unique(_group_codes(stored), return_index=True, return_inverse=True)
-        names = [stored[name].gather(first).to_list() for name in GROUP]
-        slicings, values = map(text_of, names)
-        # The whole partition comes first, and in each slicing the null group.
-        sliced, named = np.array([name != ALL for name in names[0]]), np.array([v is not None for v in names[1]])
-        order = np.lexsort((values.codes, named, slicings.codes, sliced))
-        self.slicing, self.slice_value = slicings.take(order), values.take(order)  # of each group
-        self._group_of_code = np.argsort(order)
-        days, group = stored["date"].to_physical().to_numpy(), self._group_of_code.take(code)
+        columns = ["date", *GROUP, "score_type", *FIGURES]
+        self._stored = stored = stacked(list(shelf.sheets("metrics", columns)) or [TABLES["metrics"].sheet([])])
+        slicings, values = (text(stored, name) for name in GROUP)
+        # Groups are numbered with the whole partition first, and in each slicing the null group.
+        self._slicing_ranks = _ranks(sorted({*slicings.values}, key=lambda name: (name != ALL, name)))
+        self._value_ranks = _ranks([None, *sorted({value for value in values.values if value is not None})])
+        self._keys, first, group = np.unique(self._key(slicings, values), return_index=True, return_inverse=True)
+        self.slicing = Coded(self._keys // len(self._value_ranks), list(self._slicing_ranks))  # of each group
+        self.slice_value = text_of(values.take(first).tolist())
+        days = numbers(stored, "date").astype(np.int32)
         self._order = np.lexsort((group, days))
         self.group: Array = group.take(self._order)
         self.whole = np.flatnonzero(self.group == 0)  # each date's row for the whole partition
@@ -69,10 +55,19 @@ class History:
         self._days = days.take(self._order[self.whole])
         self.ordinals = self._days.astype(np.int64) + EPOCH.toordinal()
         self.dates = list(map(dt.date.fromordinal, self.ordinals.tolist()))
-        self.raw = stored["score_type"].to_numpy().take(self._order[self.whole])
+        self.raw = np.array(
+            [kind == "raw" for kind in text(stored, "score_type").take(self._order[self.whole]).tolist()], bool
+        )
+
+    def _key(self, slicings: Text, values: Text) -> Array:
+        slicing, value = (
+            np.array([ranks.get(name, 0) for name in column.values], np.int64).take(column.codes)
+            for column, ranks in ((slicings, self._slicing_ranks), (values, self._value_ranks))
+        )
+        return slicing * len(self._value_ranks) + value
 
     def figure(self, name: str) -> Array:
-        return self._stored[name].to_numpy().astype(float, copy=False).take(self._order)
+        return numbers(self._stored, name).astype(float, copy=False).take(self._order)
 
     def name_of(self, group: int) -> tuple[str, str | None]:
         return str(self.slicing[group]), self.slice_value[group]
@@ -84,16 +79,16 @@ class History:
     def size(self) -> Array:
         return self.figure("n_effective_valid")
 
-    def rows_of(self, frame: pl.DataFrame) -> Array:
-        """For each row of another of the model's tables, read with `coded_groups`, its row in `metrics`."""
-        days, codes = frame["date"].to_physical().to_numpy(), _group_codes(frame)
-        opens = np.ones(frame.height, bool)  # keys mostly come in runs
-        opens[1:] = (days[1:] != days[:-1]) | (codes[1:] != codes[:-1])
+    def rows_of(self, sheet: Sheet) -> Array:
+        """For each row of another of the model's tables, its row in `metrics`. Keys mostly come in runs."""
+        days, names = numbers(sheet, "date"), [text(sheet, name) for name in GROUP]
+        opens = np.ones(len(days), bool)
+        opens[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in (days, *(name.codes for name in names))])
         starts = np.flatnonzero(opens)
         day = np.searchsorted(self._days, days.take(starts))
-        group = self._group_of_code.take(np.searchsorted(self._codes, codes.take(starts)))
+        group = np.searchsorted(self._keys, self._key(*(name.take(starts) for name in names)))
         rows = np.searchsorted(self._places, day * len(self.slicing) + group)
-        return rows.astype(np.int32).repeat(np.diff(starts, append=frame.height))
+        return rows.astype(np.int32).repeat(np.diff(starts, append=len(days)))
 
     @cached_property
     def _places(self) -> Array:
@@ -171,3 +166,7 @@ class History:
         if delay is None:
             return self.covered
         return np.where(self.overall("n") > 0, self.ordinals <= self.ordinals[-1] - delay, False)
+
+
+def _ranks(names: list[str | None]) -> dict[str | None, int]:
+    return {name: rank for rank, name in enumerate(names)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scorewatch.monitor.deviation import Deviation, Normal, deviation, flagged
+from scorewatch.monitor.deviation import Deviation, Normal, critical, deviation, flagged
 from scorewatch.monitor.series import Family, Watched
 from scorewatch.rows import Array
 
@@ -39,6 +39,8 @@ def judge(family: Family, watched: Watched) -> Iterator[Alert]:
         return
     weekday = (history.ordinals[era.days] - 1) % 7
     value, variance = (part.reshape(len(era.days), -1) for part in (family.value, family.variance))
+    if not (np.fmax.reduce(value) - np.fmin.reduce(value) >= family.effect / 2).any():
+        return  # no series ever moved far enough to be flagged
     normal = Normal.of(value[family.baseline], variance[family.baseline], weekday[family.baseline])
     known = np.count_nonzero(~np.isnan(value[family.baseline]), axis=0)
     groups, points = family.value.shape[1:]
@@ -46,10 +48,12 @@ def judge(family: Family, watched: Watched) -> Iterator[Alert]:
     value = np.where(2 * known >= max(known[:points].max(), 1), value, np.nan)[first:]
     found = deviation(value, variance[first:], weekday[first:], normal, family.effect * family.follows)
     # Half the family's budget is the whole partition's, and the slices tested on a date share the rest.
-    tested = np.count_nonzero(~np.isnan(value[:, points:]), axis=1, keepdims=True)
-    tests = np.where(np.arange(groups * points) < points, points, np.maximum(tested, 1))
-    chance = history.settings.alerts.false_alert_rate * family.budget / 2 / tests
-    flags = flagged(found, family.effect, chance, family.direction).reshape(-1, groups, points)
+    tested = np.count_nonzero(~np.isnan(value[:, points:]), axis=1)
+    chance = history.settings.alerts.false_alert_rate * family.budget / 2
+    needed = {tests: critical(chance / max(tests, 1), family.direction) for tests in {points, *tested.tolist()}}
+    of_slices = np.array([needed[tests] for tests in tested.tolist()])[:, None]
+    evidence = np.where(np.arange(groups * points) < points, needed[points], of_slices)
+    flags = flagged(found, family.effect, evidence, family.direction).reshape(-1, groups, points)
     last_told: dict[int, tuple[int, int, dt.date]] = {}  # group -> the date, the series that showed it, and `since`
 
     def is_ongoing(told: int, series: int, date: int) -> bool:

@@ -47,7 +47,7 @@ class Watched:
         self.history, self.era = history, era
         in_baseline = np.isin(history.day, era.baseline)
         rows = np.bincount(history.group, history.figure("n_rows") * in_baseline) / len(era.baseline)
-        self.groups = np.union1d([0], np.flatnonzero(rows >= WATCHED_ROWS))
+        self.groups = np.flatnonzero((rows >= WATCHED_ROWS) | (np.arange(len(rows)) == 0))
         self.usual_rows = rows[self.groups]
         self.slicing = history.slicing.codes[self.groups]
         self._column = np.full(len(history.slicing), -1)
@@ -169,7 +169,7 @@ def _drift(watched: Watched, feature: str, shares: Sheet, budget: float) -> Fami
     grid = watched.grid(rows, np.column_stack([numbers(shares, name) for name in ("size", *SHARES)]))
     size, points = grid[..., :1], grid[..., 1:]
     # Each landmark counts the rows beyond it, on its own side.
-    numeric = all(names is None for names in categories.values)
+    numeric = not categories.mapped([names is not None for names in categories.values], np.bool_).any()
     if numeric:
         points[..., :-1] = np.where(LEVELS < 0.5, points[..., :-1], 1 - points[..., :-1])
 

@@ -5,45 +5,40 @@ import logging
 import os
 from collections import defaultdict
 
-import polars as pl
-
 from scorewatch.config.settings import Config
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import TABLES
+from scorewatch.results.tables import Record
 
 log = logging.getLogger(__name__)
 LISTED = 10
 OUTBOX_LIMIT = 1000
 
 
-def enqueue(shelf: Shelf, config: Config, alerts: pl.DataFrame) -> None:
-    rows = [
-        (alert["model"], alert["date"], json.dumps(alert, default=str))
-        for alert in TABLES["alerts"].conform(alerts).iter_rows(named=True)
+def enqueue(shelf: Shelf, config: Config, alerts: list[Record]) -> None:
+    letters = [
+        {"model": alert["model"], "date": alert["date"], "alert": json.dumps(alert, default=str)}
+        for alert in alerts
         if config.of(alert["model"]).alerts.webhook
     ]
-    if rows:
-        waiting = shelf.read("_outbox").vstack(pl.DataFrame(rows, schema=TABLES["_outbox"].schema, orient="row"))
-        shelf.replace("_outbox", waiting.tail(OUTBOX_LIMIT))
+    if letters:
+        shelf.replace("_outbox", (shelf.records("_outbox") + letters)[-OUTBOX_LIMIT:])
 
 
 def deliver(shelf: Shelf, config: Config) -> bool:
     """Returns whether the outbox changed."""
-    if not shelf.find("_outbox"):
-        return False
-    waiting, by_hook = shelf.read("_outbox").sort("date", descending=True, maintain_order=True), defaultdict(list)
-    for number, model in enumerate(waiting["model"]):
-        by_hook[config.of(model).alerts.webhook, config.of(model).alerts.webhook_timeout].append(number)
+    waiting, by_hook = shelf.records("_outbox"), defaultdict(list)
+    for letter in sorted(waiting, key=lambda letter: letter["date"], reverse=True):
+        settings = config.of(letter["model"]).alerts
+        by_hook[settings.webhook, settings.webhook_timeout].append(letter)
     left = []
-    for (hook, timeout), numbers in by_hook.items():
-        if hook and (
-            problem := _post(os.path.expandvars(hook), list(map(json.loads, waiting["alert"][numbers])), timeout)
-        ):
-            log.warning("The webhook did not take %d alert(s): %s. The next run will try again.", len(numbers), problem)
-            left += numbers
-    if len(left) < waiting.height:
-        shelf.replace("_outbox", waiting[left])
-    return len(left) < waiting.height
+    for (hook, timeout), letters in by_hook.items():
+        alerts = [json.loads(letter["alert"]) for letter in letters]
+        if hook and (problem := _post(os.path.expandvars(hook), alerts, timeout)):
+            log.warning("The webhook did not take %d alert(s): %s. The next run will try again.", len(alerts), problem)
+            left += letters
+    if len(left) < len(waiting):
+        shelf.replace("_outbox", left)
+    return len(left) < len(waiting)
 
 
 def _post(address: str, alerts: list[dict[str, str]], timeout: float) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
 from scorewatch.monitor.explain import EXPLAINABLE, explain
 from scorewatch.monitor.history import History
-from scorewatch.monitor.review import incidents_of, is_open
+from scorewatch.monitor.news import incidents_of, openness
 from scorewatch.report import counts
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import ESTIMATED, GROUP
+from scorewatch.results.tables import ESTIMATED, GROUP, Record
 
 WITH_INTERVALS = [
     f"{name}{end}" for name in ("roc_auc", "precision", "recall", "accuracy") for end in ("", "_low", "_high")
@@ -53,8 +54,11 @@ class ModelContent:
         self.mature = [bool(history.mature[day]) for day in shown]
         if len(shown) < len(chosen):
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
-        self.alerts = shelf.read("alerts").filter(selection.condition()).with_columns(open=is_open(history))
-        self.incidents = incidents_of(self.alerts).sort("open", "date", descending=True, maintain_order=True)
+        self.alerts, is_open = shelf.read("alerts").filter(selection.condition()), openness(history)
+        incidents: list[Record] = [
+            incident | {"open": is_open(incident)} for incident in incidents_of(self.alerts.to_dicts())
+        ]
+        self.incidents = sorted(incidents, key=itemgetter("open", "date"), reverse=True)[:LISTED_INCIDENTS]
         metrics = shelf.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)
@@ -85,7 +89,7 @@ class ModelContent:
             "coverage": whole.tail(COVERAGE_DATES).select(pl.sum("n") / (pl.sum("n") + pl.sum("n_unlabelled"))).item(),
             "latest": {name: values[0] if values else None for name, values in columns(latest).items()},
             "trend": columns(judged.tail(TREND_DATES).select("roc_auc"))["roc_auc"],
-            "open": self.incidents.filter("open").select("kind", "message").head(LISTED_INCIDENTS).to_dicts(),
+            "open": [{"kind": one["kind"], "message": one["message"]} for one in self.incidents if one["open"]],
         }
 
     def detail(self) -> dict[str, Any]:
@@ -121,8 +125,7 @@ class ModelContent:
         }
 
     def _incidents(self) -> list[dict[str, Any]]:
-        listed = self.incidents.head(LISTED_INCIDENTS).to_dicts()
-        explainable = [one for one in listed if one["kind"] == "performance" and one["metric"] in EXPLAINABLE]
+        explainable = [one for one in self.incidents if one["kind"] == "performance" and one["metric"] in EXPLAINABLE]
         for incident in explainable[:EXPLAINED_INCIDENTS]:
             with contextlib.suppress(ScorewatchError):
                 by = [] if incident["slice"] == "all" else [incident["slice"]]
@@ -133,4 +136,4 @@ class ModelContent:
                 parts = explain(self.shelf, self.model, self.settings, date, incident["metric"], by)
                 incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
                 incident["rest"] = float(np.sum(parts["contribution"].to_numpy()[EXPLAINED_PARTS:]))
-        return listed
+        return self.incidents

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import datetime as dt
-import itertools
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scorewatch.arrow import to_frame, to_numpy
+from scorewatch.arrow import to_frame, to_numpy, to_sheet
 from scorewatch.errors import StoreError
 from scorewatch.lazy import pl
-from scorewatch.results.tables import TABLES, TEXT, Content
-from scorewatch.sheets import EPOCH
+from scorewatch.results.tables import TABLES, TEXT, Content, Record
+from scorewatch.sheets import EPOCH, Sheet
 from scorewatch.storage.folder import Folder
 
-PART_ROWS = 300_000
+Selected: TypeAlias = "Sequence[str | pl.Expr] | None"
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -61,9 +60,6 @@ class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: Origin | None = None
 
 
-Held = tuple[StoredFile, list[dt.date] | None]
-
-
 @dataclass
 class Shelf:
     folder: Folder
@@ -79,55 +75,53 @@ class Shelf:
     def find(self, table: str) -> list[StoredFile]:
         return [file for file in self.files if file.table == table]
 
-    def load(
-        self, files: Sequence[StoredFile], columns: Sequence[str | pl.Expr] | None = None, where: pl.Expr | None = None
-    ) -> pl.DataFrame:
+    @contextlib.contextmanager
+    def _reading(self, file: StoredFile, damage: type[Exception]) -> Iterator[None]:
         try:
+            yield
+        except (OSError, damage) as error:
+            raise StoreError(
+                f"Cannot read the stored table in {self.folder.name(file.path.rpartition('/')[0])}: {error}. "
+                "If a run has just committed, try again; otherwise restore the store from a backup."
+            ) from error
+
+    def load(self, files: Sequence[StoredFile], columns: Selected = None, where: pl.Expr | None = None) -> pl.DataFrame:
+        with self._reading(files[0], pl.exceptions.PolarsError):
             sources: Any = [self.folder.fetch(file.path) for file in files]
             scan = pl.scan_parquet(sources, glob=False, hive_partitioning=False)
             return (scan if where is None else scan.filter(where)).select(columns or pl.all()).collect()
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise StoreError(
-                f"Cannot read the stored table in {self.folder.name(files[0].path.rpartition('/')[0])}: {error}. "
-                "If a run has just committed, try again; otherwise restore the store from a backup."
-            ) from error
 
     def read(
         self,
         table: str,
-        columns: Sequence[str | pl.Expr] | None = None,
+        columns: Selected = None,
         dates: Collection[dt.date] | None = None,
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
         if not (holding := self._holding(table, dates)):
-            empty = TABLES[table].empty()
-            return empty.select(columns) if columns else empty
-        return self._load_held(holding, columns, dates, where)
-
-    def read_in_parts(
-        self, table: str, columns: Sequence[str | pl.Expr], dates: Collection[dt.date], where: pl.Expr | None
-    ) -> Iterator[pl.DataFrame]:
-        """A few files at a time, for a caller that keeps less than it reads."""
-        holding = self._holding(table, dates)
-        parts = np.cumsum([file.rows for file, _ in holding]) // PART_ROWS
-        for _, part in itertools.groupby(zip(parts, holding), key=lambda numbered: numbered[0]):
-            yield self._load_held([held for _, held in part], columns, dates, where)
-
-    def _load_held(
-        self,
-        holding: list[Held],
-        columns: Sequence[str | pl.Expr] | None,
-        dates: Collection[dt.date] | None,
-        where: pl.Expr | None,
-    ) -> pl.DataFrame:
+            return TABLES[table].frame().select(columns or pl.all())
         if dates and any(inside for _, inside in holding):
             among = pl.col("date").is_in(pl.Series(list(dates)).implode())
             where = among if where is None else among & where
         return self.load([file for file, _ in holding], columns, where)
 
-    def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[Held]:
+    def _arrow(self, file: StoredFile, columns: Sequence[str] | None = None, coded: bool = True) -> Any:
+        with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
+            reader = pq.ParquetFile(
+                handle, read_dictionary=_repeated_text(file.table) if coded else None, pre_buffer=False
+            )
+            return reader.read(columns, use_threads=False)
+
+    def sheets(self, table: str, columns: Sequence[str], dates: Collection[dt.date] | None = None) -> Iterator[Sheet]:
+        """Each whole file that may hold any of the dates."""
+        return (to_sheet(self._arrow(file, columns)) for file, _ in self._holding(table, dates) if file.rows)
+
+    def records(self, table: str) -> list[Record]:
+        return [record for file in self.find(table) for record in self._arrow(file, coded=False).to_pylist()]
+
+    def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
-        found: list[Held] = []
+        found: list[tuple[StoredFile, list[dt.date] | None]] = []
         wanted = sorted(set(dates or ()))
         for file in sorted(self.find(table), key=lambda file: file.first or dt.date.min):
             if dates is None:
@@ -148,9 +142,7 @@ class Shelf:
             content,
             written,
             compression="snappy",
-            use_dictionary=[
-                name for name, (kind, _) in TABLES[table].columns.items() if kind == TEXT and name != "text"
-            ],
+            use_dictionary=_repeated_text(table),
             column_encoding={"number": "DELTA_BINARY_PACKED"},
             write_statistics=["model", "date"],
             row_group_size=250_000,
@@ -168,9 +160,9 @@ class Shelf:
         span = IdSpan.of(to_frame(content.select(["number", "text"]))) if "number" in content.column_names else None
         self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 
-    def replace(self, table: str, frame: pl.DataFrame, model: str | None = None) -> None:
+    def replace(self, table: str, records: Sequence[Record], model: str | None = None) -> None:
         self.files = [file for file in self.files if (file.table, file.model) != (table, model)]
-        self.add(table, frame, model)
+        self.add(table, TABLES[table].sheet(records), model)
 
     def drop(self, table: str, dates: Collection[dt.date]) -> None:
         """Rewrite the files that hold any of the dates, without them."""
@@ -191,4 +183,9 @@ class Shelf:
                 while small and sum(file.size for file in merged) < 8 * SMALL_FILE_BYTES:
                     merged.append(small.pop(0))
                 self.files = [file for file in self.files if file not in merged]
-                self.add(table, self.load(merged), merged[0].model)
+                content = pa.concat_tables(map(self._arrow, merged), promote_options="default")
+                self.write(table, content.unify_dictionaries(), merged[0].model)
+
+
+def _repeated_text(table: str) -> list[str]:
+    return [name for name, (kind, _) in TABLES[table].columns.items() if kind == TEXT and name != "text"]

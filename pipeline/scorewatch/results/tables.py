@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import datetime as dt
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from scorewatch.arrow import to_arrow
 from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
-from scorewatch.sheets import Sheet, height
+from scorewatch.sheets import EPOCH, Column, Sheet, height, text_of
 
+Record = dict[str, Any]  # a row of a small table, as Python values
 Content: TypeAlias = "pl.DataFrame | Sheet | list[Sheet]"
 Columns = dict[str, tuple[Any, str]]
 TEXT, COUNT, NUMBER, DATE, FLAG = pa.string(), pa.int64(), pa.float64(), pa.date32(), pa.bool_()
@@ -33,12 +37,11 @@ class Table:
     def schema(self) -> pl.Schema:
         return pl.Schema(pa.schema((name, kind) for name, (kind, _) in self.columns.items()))
 
-    def empty(self) -> pl.DataFrame:
-        return self._empty.clone()
+    def sheet(self, records: Sequence[Record]) -> Sheet:
+        return {name: _column(kind, [one[name] for one in records]) for name, (kind, _) in self.columns.items()}
 
-    @cached_property
-    def _empty(self) -> pl.DataFrame:
-        return self.schema.to_frame()
+    def frame(self, records: Sequence[Record] = ()) -> pl.DataFrame:
+        return pl.DataFrame(records, schema=self.schema)
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Exactly this table's columns. Those that the frame lacks are null."""
@@ -62,6 +65,15 @@ class Table:
             pa.field(name, column.type, name not in self.never_null) for name, column in zip(self.columns, columns)
         )
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _column(kind: Any, values: list[Any]) -> Column:
+    if kind == TEXT:
+        return text_of(values)
+    if kind in (DATE, TIME):
+        start, tick = (EPOCH, dt.timedelta(1)) if kind == DATE else (dt.datetime(1970, 1, 1), dt.timedelta.resolution)
+        values = [value and (value - start) // tick for value in values]
+    return np.array(values, float)  # None becomes NaN, and microseconds are exact until the year 2255
 
 
 def _metrics(*names: str, intervals: bool = False) -> Columns:
