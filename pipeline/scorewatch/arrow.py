@@ -5,6 +5,8 @@ PyArrow's own converters first import pandas and `pyarrow.compute`, which takes 
 
 from __future__ import annotations
 
+import math
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +15,7 @@ import pyarrow as pa
 
 from scorewatch.lazy import pl
 from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Column, Sheet, Text, text_of
+from scorewatch.sheets import Coded, Column, Sheet, Text
 
 
 def to_numpy(column: Any, dtype: type[np.generic] | None = None, null: float = 0) -> Array:
@@ -59,23 +61,34 @@ def to_sheet(table: Any) -> Sheet:
 def to_arrow(column: Column, kind: Any = None) -> Any:
     """NaN becomes null, and text a dictionary. Numbers are cast to `kind`."""
     if isinstance(column, Coded):
-        codes, values = column.codes, column.values
-        if len(set(values)) < len(values) or None in values[:-1]:  # Parquet stores such a dictionary row by row
-            codes, values = (tidy := text_of(values).take(codes)).codes, tidy.values
-        spelt = [value.encode() for value in values if value is not None]
-        offsets = np.cumsum([0, *map(len, spelt)], dtype=np.int32)
-        dictionary = pa.Array.from_buffers(
-            pa.string(), len(spelt), [None, *map(pa.py_buffer, (offsets, b"".join(spelt)))]
-        )
-        valid = codes < len(spelt) if len(spelt) < len(values) else None
+        dictionary, places = _dictionary(tuple(column.values))
+        codes = column.codes if places is None else places.take(column.codes)
+        valid = None if places is None else codes >= 0
         indices = _array(pa.int32(), np.asarray(codes if valid is None else codes * valid, np.int32), valid)
         return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
     kind = kind or pa.from_numpy_dtype(column.dtype)
-    valid = column == column if column.dtype.kind == "f" and len(column) and np.isnan(column.min()) else None
-    with np.errstate(invalid="ignore"):  # NaN has no integer
-        return _array(kind, column.astype(_dtype(kind), copy=False), valid)
+    stored = _dtype(kind)
+    if column.dtype.kind == "f" and len(column) and math.isnan(column.min()):
+        return _array(
+            kind, (column if stored.kind == "f" else np.nan_to_num(column)).astype(stored, copy=False), column == column
+        )
+    return _array(kind, column.astype(stored, copy=False), None)
 
 
+@lru_cache(maxsize=16)  # a task's tables share their keys
+def _dictionary(values: tuple[str | None, ...]) -> tuple[Any, Array | None]:
+    """The distinct texts, as Parquet's writer wants them, and each value's place among them unless it is its own."""
+    distinct = [value for value in dict.fromkeys(values) if value is not None]
+    spelt = list(map(str.encode, distinct))
+    offsets = np.cumsum([0, *map(len, spelt)], dtype=np.int32)
+    dictionary = pa.Array.from_buffers(pa.string(), len(spelt), [None, *map(pa.py_buffer, (offsets, b"".join(spelt)))])
+    if len(distinct) == len(values):
+        return dictionary, None
+    places: dict[str | None, int] = {None: -1, **dict(zip(distinct, range(len(distinct))))}
+    return dictionary, np.array([places[value] for value in values], np.int32)
+
+
+@cache
 def _dtype(kind: Any) -> np.dtype[Any]:
     letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
     return np.dtype(f"{letter}{max(kind.bit_width // 8, 1)}")

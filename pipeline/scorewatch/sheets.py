@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -49,8 +49,9 @@ Sheet = dict[str, Column]
 
 def text_of(values: Sequence[str | None]) -> Text:
     """Each value is listed once, in order and null last, so the codes sort as the text does."""
-    distinct = dict.fromkeys(values)
-    listed: list[str | None] = [*sorted(value for value in distinct if value is not None), *[None] * (None in distinct)]
+    distinct: dict[Any, bool] = dict.fromkeys(values, True)
+    null = [None] * distinct.pop(None, False)
+    listed = sorted(distinct) + null
     numbers = dict(zip(listed, range(len(listed))))
     return Coded(np.fromiter(map(numbers.__getitem__, values), np.int32, len(values)), listed)
 

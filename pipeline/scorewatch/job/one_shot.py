@@ -9,14 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from scorewatch import executors
 from scorewatch.arrow import to_frame
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError
 from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.job.evaluate import Remarks, evaluate_task
-from scorewatch.job.tasks import Unit, pack
+from scorewatch.job.evaluate import Evaluated, Remarks, evaluate_task
+from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.labels.ledger import Ledger, refresh
 from scorewatch.metrics.evaluation import Tables
 from scorewatch.results.shelf import Shelf
@@ -77,15 +79,16 @@ def evaluate_once(
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
         tasks = pack(units, inventory, config, ledger, workers)
-        results, done = [], 0
-        for task, result in zip(tasks, workers.map(partial(evaluate_task, detail=detail), tasks)):
+        parts, results, done = [], [], 0
+        for task, (part, result) in zip(tasks, workers.map(partial(_evaluate, detail), tasks)):
             results.append(result)
+            parts.append(part)
             done += len(task.units)
             if progress:
                 progress(done, len(units))
     Remarks.tell(result.remarks for result in results)
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
-    metrics = TABLES["metrics"].arrow([result.tables["metrics"] for result in results])
+    metrics = pa.concat_tables(parts or [TABLES["metrics"].arrow({})])
     order = [unit.order() for task in tasks for unit in task.units]
     if order != sorted(order):
         metrics = TABLES["metrics"].arrow(to_frame(metrics).sort("model", "date", maintain_order=True))
@@ -93,3 +96,8 @@ def evaluate_once(
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
     problems = list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults]))
     return Evaluation(metrics, results[0].tables if detail else {}, rows, problems)
+
+
+def _evaluate(detail: bool, task: Task) -> tuple[Any, Evaluated]:
+    result = evaluate_task(task, detail)
+    return TABLES["metrics"].arrow(result.tables.pop("metrics")), result

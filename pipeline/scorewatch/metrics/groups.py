@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Sheet, Text, constant, stacked, text_of
+from scorewatch.sheets import Coded, Sheet, Text, constant, stacked
 
 GROUP_LIMIT = 1_000_000  # in one slicing of one partition
 ALL = "all"
@@ -94,10 +94,10 @@ class Slicing:
         return {
             "unit": np.array(units, np.intp),
             "slice": constant(self.name, len(units)),
-            "slice_value": text_of(names),
+            "slice_value": Coded(np.arange(len(names)), names),
         }
 
 
 def all_keys(slicings: Sequence[Slicing]) -> Sheet:
-    """One row for each group of each slicing, in the order that every per-group array follows."""
+    """Each group of each slicing, in the order that every per-group array follows. Codes sort as their text."""
     return stacked([slicing.keys() for slicing in slicings])

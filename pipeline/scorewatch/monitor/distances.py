@@ -22,10 +22,12 @@ class Shape:
     peak: Array  # no column holds a larger share
 
     @classmethod
-    def of(cls, cumulative: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
-        total = cumulative[..., -1]
+    def of(cls, counts: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
+        cdf = counts.cumsum(axis=-1, dtype=counts.dtype).astype(float, copy=False)
+        total = cdf[..., -1].copy()
         divisor = np.where(total > 0, total, np.inf)
-        return cls(cumulative / divisor[..., None], nulls / (total + nulls), size, peak / divisor)
+        cdf /= divisor[..., None]
+        return cls(cdf, nulls / (total + nulls), size, peak / divisor)
 
     def at(self, dates: Array | slice) -> "Shape":
         return Shape(self.cdf[dates], self.null_share[dates], self.size[dates], self.peak[dates])

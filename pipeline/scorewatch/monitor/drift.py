@@ -12,7 +12,7 @@ from scorewatch.results.tables import SHARES
 from scorewatch.rows import Array, Rows, concat
 from scorewatch.sheets import Coded, Sheet, constant, height, numbers, stacked
 
-CUBE_CELLS = 400_000
+CUBE_CELLS = 800_000
 LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 TOP_CATEGORIES = len(SHARES) - 2  # beside the unseen and the null
 CATEGORY_SEPARATOR = "\x1f"
@@ -29,32 +29,32 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
     """Rows of `drift` and of `_shares` for `days`. The counts cover their `context`."""
     loaded = context(history, era, days)
     targets, baseline = np.searchsorted(loaded, days), np.searchsorted(loaded, era.baseline)
+    # A date inside the baseline is compared with the part of it that came before.
+    inside = np.isin(targets, baseline)
+    growing, outside = targets[inside & (targets > baseline[:1].sum())], targets[~inside & (len(baseline) > 0)]
+    follows = targets[(targets > 0) & (loaded[targets - 1] == loaded[targets] - 1)]
+    compared = slice(min([*targets[:1], *follows[:1] - 1]), targets[-1] + 1)
     moves: dict[str, list[Rows]] = {"baseline": [], "previous": []}
     shares: list[Sheet] = []
     for rows, cube in _cubes(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
-            values, nulls = cube[..., :-1], cube[..., -1]
-            size, peak = np.where(rows >= 0, history.size[rows], 0), values.max(axis=-1)
-            cumulative = values.cumsum(axis=-1, dtype=cube.dtype)
-            daily = Shape.of(cumulative, nulls, size, peak)
-            pooled = [_running(part[baseline]) for part in (cumulative, nulls, size, peak)]
-            so_far = Shape.of(*pooled)
-            # A date inside the baseline is compared with the part of it that came before.
-            inside = np.isin(targets, baseline)
-            growing, outside = targets[inside & (targets > baseline[:1].sum())], targets[~inside & (len(baseline) > 0)]
-            follows = targets[(targets > 0) & (loaded[targets - 1] == loaded[targets] - 1)]
+            values, size = cube[..., :-1], np.where(rows >= 0, history.size[rows], 0)
+            parts = values, cube[..., -1], size, values.max(axis=-1)
+            daily = Shape.of(*(part[compared] for part in parts))
+            so_far = Shape.of(*(_running(part[_span(baseline)], every=len(growing) > 0) for part in parts))
+            usual = so_far.at(slice(-1, None))
             for name, dates, reference in (
                 ("baseline", growing, so_far.at(_span(np.searchsorted(baseline, growing) - 1))),
-                ("baseline", outside, so_far.at(slice(-1, None))),
-                ("previous", follows, daily.at(_span(follows - 1))),
+                ("baseline", outside, usual),
+                ("previous", follows, daily.at(_span(follows - 1 - compared.start))),
             ):
                 if len(dates):
-                    moves[name].append(_moved(daily.at(_span(dates)), reference, rows[dates], counts))
+                    moves[name].append(_moved(daily.at(_span(dates - compared.start)), reference, rows[dates], counts))
             if era.complete:
                 on_other_dates = None
                 if counts.categories is not None:
                     on_other_dates = values[baseline].sum(axis=0) - values[targets] * inside[:, None, None]
-                own, usual = daily.at(_span(targets)), so_far.at(slice(-1, None))
+                own = daily.at(_span(targets - compared.start))
                 shares.append(_shares(own, usual, on_other_dates, rows[targets], len(baseline), counts))
 
     def keyed(sheet: Sheet, **constants: str) -> Sheet:
@@ -72,10 +72,12 @@ def _span(dates: Array) -> Array | slice:
     return slice(dates[0], dates[-1] + 1) if len(dates) and dates[-1] - dates[0] == len(dates) - 1 else dates
 
 
-def _running(parts: Array) -> Array:
-    for date in range(1, len(parts)):  # several times quicker than cumsum along the first axis
-        parts[date] += parts[date - 1]
-    return parts
+def _running(parts: Array, every: bool) -> Array:
+    """The sum up to every date, or only up to the last."""
+    sums = parts.copy() if every else parts.sum(axis=0, keepdims=True, dtype=parts.dtype)
+    for date in range(1, len(sums)):  # several times quicker than cumsum along the first axis
+        sums[date] += sums[date - 1]
+    return sums
 
 
 def _cubes(counts: Distribution, history: History, loaded: Array) -> Iterator[tuple[Array, Array]]:
