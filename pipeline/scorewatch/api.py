@@ -16,7 +16,7 @@ from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.discover import discover_predictions
 from scorewatch.inputs.sources import source_of_table
-from scorewatch.job.one_shot import Evaluation, Progress, evaluate_once
+from scorewatch.job.one_shot import Evaluation, Progress, Sink, evaluate_once
 from scorewatch.job.plan import Selection
 
 # What `evaluate` does not need is imported where it is used: start-up is a third of a small job.
@@ -49,14 +49,15 @@ def evaluation(
     config: ConfigSource = None,
     report: bool = False,
     progress: Progress | None = None,
+    sink: Sink | None = None,
     fork: bool = False,
     **settings: Any,
 ) -> Evaluation:
     """Like `evaluate`, but keeps what could be evaluated and lists the problems beside it."""
     if isinstance(data, str | os.PathLike):
         loaded = load(config, **settings | {"input": data})
-        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress, fork=fork)
-    return evaluate_once(load(config, **settings), [source_of_table(data)], report, progress, allow_remote=False)
+        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress, sink, fork=fork)
+    return evaluate_once(load(config, **settings), [source_of_table(data)], report, progress, sink, allow_remote=False)
 
 
 def run(

@@ -1,5 +1,6 @@
 """Commands that read predictions and store nothing."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -27,27 +28,25 @@ def eval_(
       scorewatch eval predictions --by region --by region,device --out metrics.parquet
     """
     from scorewatch import api
-    from scorewatch.cli import output
+    from scorewatch.cli import files
     from scorewatch.config.load import load
 
     config = load(flags.pop("config"), **flags)
     if not (path := path or config.input):
         raise UsageError("Give the predictions to evaluate: scorewatch eval PATH")
-    output.require_writable(out)
+    files.require_writable(out)
     _refuse_to_overwrite(path, out)
-    with terminal.progress() as progress:
-        result = api.evaluation(
-            path, config=config, report=style == Format.table and not out, progress=progress, fork=True
-        )
-
-    def pretty() -> None:
-        from scorewatch.cli import summaries
-
-        summaries.print_evaluation(result)
-
+    streamed = files.parquet_sink(out) if out and out.suffix.lower() == ".parquet" else contextlib.nullcontext()
+    with streamed as sink, terminal.progress() as progress:
+        report = style == Format.table and not out
+        result = api.evaluation(path, config=config, report=report, progress=progress, sink=sink, fork=True)
     if result.metrics.num_rows:
-        output.emit(result.metrics, style, out, pretty)
-        terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
+        from scorewatch.arrow import to_frame
+        from scorewatch.cli import output, summaries
+
+        metrics = to_frame(result.metrics)
+        output.emit(metrics, style, out, lambda: summaries.print_evaluation(metrics, result.details))
+    terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
     terminal.fail_on(result.problems)
 
 
@@ -82,8 +81,8 @@ def compare(
       scorewatch compare challenger champion --from 2026-02-01 --by region
     """
     from scorewatch import api
-    from scorewatch.cli import output
+    from scorewatch.cli import files, output
 
-    output.require_writable(out)
+    files.require_writable(out)
     rows = api.compare(a, b, first=first, last=last, **flags)
     output.emit(rows, style, out, lambda: output.print_table(rows, ["value_a", "value_b", "n", "note"]))

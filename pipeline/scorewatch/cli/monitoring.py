@@ -48,9 +48,9 @@ def alerts(
       scorewatch alerts --from 2026-02-01 --model fraud
     """
     from scorewatch import api
-    from scorewatch.cli import output, summaries
+    from scorewatch.cli import files, output, summaries
 
-    output.require_writable(out)
+    files.require_writable(out)
     rows = api.alerts(first=first, last=last, models=models, **flags)
     output.emit(rows, style, out, lambda: summaries.print_alerts(rows))
 
@@ -127,9 +127,10 @@ def report(
       scorewatch report --model fraud --from 2026-02-01 --out fraud.html
     """
     from scorewatch import api
-    from scorewatch.cli import output
+    from scorewatch.cli import files
 
-    output.require_writable(out, (".html", ".htm"))
+    files.require_writable(out, (".html", ".htm"))
     page = api.report_html(first=first, last=last, models=models, **flags)
-    output.write_whole(out, lambda draft: draft.write_text(page, encoding="utf-8"))
+    with files.drafted(out) as draft:
+        draft.write_text(page, encoding="utf-8")
     print(out)

@@ -1,27 +1,19 @@
 """Results, on standard output or in a file."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet as pq
+import polars as pl
 
-from scorewatch.arrow import to_frame
+from scorewatch.cli.files import FOOTER, drafted
 from scorewatch.cli.options import Format
 from scorewatch.cli.terminal import printable
-from scorewatch.errors import UsageError
-from scorewatch.inputs.sources import OUR_MARK
-from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import METRICS
-from scorewatch.storage.folder import MARKER
 
 ROWS_ON_A_TERMINAL = 100
 NARROWEST_TEXT = 12
@@ -29,57 +21,18 @@ FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 NUMERAL = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d+)?$"
 
 
-def emit(rows: Any, style: Format, out: Path | None = None, pretty: Callable[[], None] | None = None) -> None:
-    """`rows` are a Polars or an Arrow table."""
-    if out and out.suffix.lower() == ".parquet":
-        write_whole(out, lambda draft: _parquet(rows, draft))
-        return
-    frame = to_frame(rows) if isinstance(rows, pa.Table) else rows
+def emit(frame: pl.DataFrame, style: Format, out: Path | None = None, pretty: Callable[[], None] | None = None) -> None:
     if out:
-        write_whole(
-            out, lambda draft: draft.write_bytes(_json(frame) if out.suffix.lower() == ".json" else _csv(frame))
-        )
+        with drafted(out) as draft:
+            if out.suffix.lower() == ".parquet":
+                frame.write_parquet(draft, compression="snappy", metadata=FOOTER)
+            else:
+                draft.write_bytes(_json(frame) if out.suffix.lower() == ".json" else _csv(frame))
     elif style == Format.table:
         pretty() if pretty else print_table(frame)
     else:
         sys.stdout.buffer.write(_json(frame) if style == Format.json else _csv(frame))
         sys.stdout.flush()
-
-
-def require_writable(out: Path | None, suffixes: Sequence[str] = (".parquet", ".csv", ".json")) -> None:
-    """Asked before the work, not after it."""
-    if out is None:
-        return
-    if out.suffix.lower() not in suffixes or "s3:" in out.parts:
-        raise UsageError(f"--out takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
-    place = out.resolve()
-    for parent in place.parents[1:]:
-        if (parent / MARKER).exists() and place.relative_to(parent).parts[0] in ("current", "data", "generations"):
-            raise UsageError(f"{out} is among the stored results. Write it elsewhere.")
-
-
-def write_whole(out: Path, write: Callable[[Path], object]) -> None:
-    """A failure leaves any earlier file as it was."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    draft = out.absolute().with_name(f".{uuid.uuid4().hex}{out.suffix}")
-    try:
-        write(draft)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _parquet(rows: Any, path: Path) -> None:
-    mark = {OUR_MARK: "results"}
-    if not isinstance(rows, pa.Table):
-        rows.write_parquet(path, compression="snappy", metadata=mark)
-        return
-    text = [field.name for field in rows.schema if pa.types.is_dictionary(field.type)]
-    with pq.ParquetWriter(
-        path, rows.schema, use_dictionary=text, write_statistics=False, store_schema=False, write_batch_size=20000
-    ) as writer:
-        writer.write_table(rows)
-        writer.add_key_value_metadata(mark)
 
 
 def _json(frame: pl.DataFrame) -> bytes:

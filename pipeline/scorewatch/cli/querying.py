@@ -40,14 +40,14 @@ def sql(
       scorewatch sql "from pooled_metrics('2026-01-01', '2026-01-31')" --out january.csv
       scorewatch sql -f leaderboard
     """
-    from scorewatch.cli import output
+    from scorewatch.cli import files, output
     from scorewatch.config.load import load
     from scorewatch.results import connection, queries
     from scorewatch.results.store import Store
 
     if query and file:
         raise UsageError("Give a query or -f FILE, not both.")
-    output.require_writable(out)
+    files.require_writable(out)
     location = load(flags.pop("config"), **flags).output
     if listing:
         output.emit(connection.contents(), style, out, lambda: output.print_table(connection.contents(), shorten=False))
@@ -147,12 +147,12 @@ def views(
     """
     import duckdb
 
-    from scorewatch.cli import output
+    from scorewatch.cli import files
     from scorewatch.config.load import load
     from scorewatch.results.connection import definitions
     from scorewatch.results.store import Store
 
-    output.require_writable(out, (".duckdb", ".db"))
+    files.require_writable(out, (".duckdb", ".db"))
     shelf = Store.existing(load(flags.pop("config"), **flags).output).shelf
     script = definitions(lambda table: shelf.folder.public_files(table, [file.path for file in shelf.find(table)]))
     if out is None:

@@ -25,7 +25,7 @@ def demo(flags: Flags, folder: Annotated[Path, typer.Argument(help="A new folder
     """
     from scorewatch import api
     from scorewatch import demo as fleet
-    from scorewatch.cli import output, summaries
+    from scorewatch.cli import files, output, summaries
 
     config = fleet.write(folder)
     if (folder / "results/current").exists():
@@ -48,7 +48,8 @@ def demo(flags: Flags, folder: Annotated[Path, typer.Argument(help="A new folder
         print()
         summaries.print_explanation(api.explain(model, str(latest), config), shown=3)
     page = api.report_html(config)
-    output.write_whole(folder / "report.html", lambda draft: draft.write_text(page, encoding="utf-8"))
+    with files.drafted(folder / "report.html") as draft:
+        draft.write_text(page, encoding="utf-8")
     print(f"\nThe report: {folder / 'report.html'}")
 
 

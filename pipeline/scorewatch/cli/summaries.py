@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from scorewatch.arrow import frame_of, to_frame
+from scorewatch.arrow import frame_of
 from scorewatch.cli.output import figure, print_table
 from scorewatch.cli.terminal import printable
-from scorewatch.job.one_shot import Evaluation
 from scorewatch.metrics.catalogue import METRICS
+from scorewatch.metrics.evaluation import Tables
 from scorewatch.monitor.incidents import group_name
 from scorewatch.monitor.news import incidents_of
 
@@ -14,10 +14,9 @@ LARGEST_MATRIX = 20
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
 
 
-def print_evaluation(result: Evaluation) -> None:
-    metrics = to_frame(result.metrics)
-    if "confusion" in result.details:
-        print_report(metrics, *(frame_of(result.details[name]) for name in ("class_metrics", "confusion")))
+def print_evaluation(metrics: pl.DataFrame, details: Tables) -> None:
+    if "confusion" in details:
+        print_report(metrics, *(frame_of(details[name]) for name in ("class_metrics", "confusion")))
     else:
         print_groups(metrics)
 

@@ -26,11 +26,13 @@ from scorewatch.results.tables import TABLES
 from scorewatch.storage.local import LocalFolder
 
 Progress = Callable[[int, int], None]  # partitions done, and in all
+Sink = Callable[[Any], None]  # takes the rows of `metrics` in order, as Arrow tables, so that none need be held
+SINK_ROWS = 5000
 
 
 @dataclass
 class Evaluation:
-    metrics: Any  # an Arrow table
+    metrics: Any  # an Arrow table; empty if its rows went to a sink
     details: Tables  # for a single group, on request: the other tables
     rows: Counter[str]  # n_unlabelled and n_invalid
     problems: list[str]
@@ -72,6 +74,7 @@ def evaluate_once(
     sources: list[Source],
     report: bool = False,
     progress: Progress | None = None,
+    sink: Sink | None = None,
     allow_remote: bool = True,
     fork: bool = False,
 ) -> Evaluation:
@@ -79,23 +82,29 @@ def evaluate_once(
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
         tasks = pack(units, inventory, config, ledger, workers)
-        parts, results, done = [], [], 0
+        order = [unit.order() for task in tasks for unit in task.units]
+        ordered = order == sorted(order)
+        held, results, done = [], [], 0
         for task, (part, result) in zip(tasks, workers.map(partial(_evaluate, detail), tasks)):
             results.append(result)
-            parts.append(part)
+            held.append(part)
+            if sink and ordered and sum(map(len, held)) >= SINK_ROWS:
+                sink(pa.concat_tables(held))
+                held = []
             done += len(task.units)
             if progress:
                 progress(done, len(units))
+    metrics = pa.concat_tables(held or [TABLES["metrics"].arrow({})])
+    if not ordered:
+        metrics = TABLES["metrics"].arrow(to_frame(metrics).sort("model", "date", maintain_order=True))
+    if sink and metrics.num_rows:
+        sink(metrics)
     Remarks.tell(result.remarks for result in results)
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
-    metrics = pa.concat_tables(parts or [TABLES["metrics"].arrow({})])
-    order = [unit.order() for task in tasks for unit in task.units]
-    if order != sorted(order):
-        metrics = TABLES["metrics"].arrow(to_frame(metrics).sort("model", "date", maintain_order=True))
     counts = [counts for result in results for counts in result.counts.values()]
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
     problems = list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults]))
-    return Evaluation(metrics, results[0].tables if detail else {}, rows, problems)
+    return Evaluation(metrics.slice(0, 0) if sink else metrics, results[0].tables if detail else {}, rows, problems)
 
 
 def _evaluate(detail: bool, task: Task) -> tuple[Any, Evaluated]:

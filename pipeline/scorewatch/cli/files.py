@@ -1,0 +1,63 @@
+"""The file that `--out` names. It appears whole or not at all."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scorewatch.errors import UsageError
+from scorewatch.inputs.sources import OUR_MARK
+from scorewatch.storage.folder import MARKER
+
+FOOTER = {OUR_MARK: "results"}
+
+
+def require_writable(out: Path | None, suffixes: Sequence[str] = (".parquet", ".csv", ".json")) -> None:
+    """Asked before the work, not after it."""
+    if out is None:
+        return
+    if out.suffix.lower() not in suffixes or "s3:" in out.parts:
+        raise UsageError(f"--out takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
+    place = out.resolve()
+    for parent in place.parents[1:]:
+        if (parent / MARKER).exists() and place.relative_to(parent).parts[0] in ("current", "data", "generations"):
+            raise UsageError(f"{out} is among the stored results. Write it elsewhere.")
+
+
+@contextlib.contextmanager
+def drafted(out: Path) -> Iterator[Path]:
+    """Where to write it. A failure leaves any earlier file as it was."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    draft = out.absolute().with_name(f".{uuid.uuid4().hex}{out.suffix}")
+    try:
+        yield draft
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def parquet_sink(out: Path) -> Iterator[Callable[[Any], None]]:
+    """Takes Arrow tables of `metrics` as they come. With none, no file is written."""
+    writer: Any = None
+
+    def write(rows: Any) -> None:
+        nonlocal writer
+        if writer is None:
+            writer = pq.ParquetWriter(
+                stack.enter_context(drafted(out)),
+                rows.schema,
+                use_dictionary=[field.name for field in rows.schema if pa.types.is_dictionary(field.type)],
+                write_statistics=["model", "date"],
+                write_batch_size=20_000,
+                store_schema=False,  # so that text reads back as plain text
+            )
+            stack.enter_context(writer).add_key_value_metadata(FOOTER)
+        writer.write_table(rows.unify_dictionaries())
+
+    with contextlib.ExitStack() as stack:
+        yield write
