@@ -60,6 +60,8 @@ def to_sheet(table: Any) -> Sheet:
 
 def to_arrow(column: Column, kind: Any = None) -> Any:
     """NaN becomes null, and text a dictionary. Numbers are cast to `kind`."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
     if isinstance(column, Coded):
         dictionary, places = _dictionary(tuple(column.values))
         codes = column.codes if places is None else places.take(column.codes)

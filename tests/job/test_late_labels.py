@@ -2,6 +2,7 @@ import shutil
 import uuid
 from functools import partial
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -157,6 +158,23 @@ def test_a_join_larger_than_memory(run):
     run(execution=TINY_MEMORY, by="region")
     same(whole(), sklearn_metrics(large.tail(9000)) | {"n_unlabelled": 3000})
     assert stored("score_counts", slice="region")["unlabelled"].sum() == 3000
+
+
+@pytest.mark.parametrize("order", ["rising", "scattered", "text"])
+def test_many_label_files_join_as_polars_does(run, order):
+    rng, dates = np.random.default_rng(0), 8
+    ids = np.arange(dates * 1500) if order == "rising" else rng.integers(-(2**63), 2**63, dates * 1500)
+    rows = predictions(len(ids)).with_columns(id=pl.Series(ids), date=pl.Series(np.arange(len(ids)) // 1500))
+    rows = rows.with_columns(id=pl.format("order {}", "id")) if order == "text" else rows
+    labels = rows.sample(fraction=0.8, seed=0)
+    for (date,), part in labels.group_by("date"):
+        outcomes(pl.concat([part, part.head(20)]), name=f"{date}.parquet")
+    for (date,), part in rows.group_by("date"):
+        put(pl.concat([part, part.head(50)]).drop("label", "date"), date)
+    assert run(execution=TINY_MEMORY).ok
+    for (date,), part in rows.group_by("date"):
+        joined = pl.concat([part, part.head(50)]).drop("label").join(labels["id", "label"], on="id")
+        same(whole(date=date), sklearn_metrics(joined) | {"n_rows": 1550})
 
 
 def test_another_label_table_replaces_the_first(run):

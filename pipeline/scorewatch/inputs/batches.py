@@ -75,7 +75,7 @@ class Batch:
 def _filtered(table: Any, mask: Array) -> Any:
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # Arrow cannot filter these
     schema = pa.schema(field.with_type(views.get(field.type, field.type)) for field in table.schema)
-    return table.cast(schema).filter(pl.Series(mask).to_arrow())
+    return table.cast(schema).filter(to_arrow(mask))
 
 
 def batches(

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Findings:
     def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), keep_ids: bool = False) -> None:
         self.settings, self.units = settings, units
         self.keep_ids, self.with_ids = keep_ids, keep_ids or bool(settings.labels.input)
-        self.on_ids: Callable[[Array, pl.DataFrame], None] | None = None
+        self.on_ids: Callable[[Array, Any], None] | None = None
         per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
         self.score_columns = per_class or {"score": settings.columns.score}
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]

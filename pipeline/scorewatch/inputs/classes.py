@@ -32,14 +32,14 @@ class Classes:
         self._lock = threading.Lock()
         self.dtype = np.min_scalar_type(-max(len(self._numbers), 2))
 
-    def number(self, labels: Text, unit: Array, files: Coded[str]) -> Array:
+    def number(self, labels: Text, unit: Array, files: Text) -> Array:
         names = [canonical(value) for value in labels.values]
         _, _, parts = cross([files, Coded(unit, range(self._units)), labels])
         with self._lock:
             for file, number, code in zip(*(part.tolist() for part in parts)):
                 seen, name = self._seen[number], names[code]
                 if name is not None and len(seen) <= len(self._numbers) + VALUES_SHOWN:
-                    seen.setdefault(name, files.values[file])
+                    seen.setdefault(name, str(files.values[file]))
         return labels.mapped(list(map(self._number, names)), self.dtype)
 
     def _number(self, name: str | None) -> int:

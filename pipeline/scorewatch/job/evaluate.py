@@ -16,7 +16,6 @@ from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.reading import read_rows
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
-from scorewatch.lazy import pl
 from scorewatch.metrics import binary, multiclass, notes
 from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.metrics.features import feature_counts
@@ -100,7 +99,7 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
     return sample, Remarks(findings.missing, join.conflicts, join.examples, noted)
 
 
-def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, pl.DataFrame], None] | None = None) -> Evaluated:
+def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Any], None] | None = None) -> Evaluated:
     """`metrics` for each unit that did not fail and, with `detail`, every other table."""
     settings = task.settings
     findings = Findings(settings, len(task.units), settings.drift.features if detail else ())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from scorewatch.arrow import to_arrow
 from scorewatch.job import restatements
 from scorewatch.job.evaluate import Remarks, evaluate_task
 from scorewatch.job.periods import StalePeriod
@@ -17,7 +19,7 @@ from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES
 from scorewatch.rows import Array
-from scorewatch.sheets import picked, text
+from scorewatch.sheets import Sheet, Text, constant, day_numbers, picked, text, text_of
 
 DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
 
@@ -32,20 +34,30 @@ class Written:
 
 def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
     shelf, period = shelf.empty(), task.units[0].period
-    models = list(dict.fromkeys(unit.model for unit in task.units))
+    models = text_of([unit.model for unit in task.units])
+    dates = day_numbers([unit.date for unit in task.units if unit.date])
 
-    def index(unit: Array, ids: pl.DataFrame) -> None:
-        keys = pl.DataFrame({"model": [one.model for one in task.units], "date": [one.date for one in task.units]})
-        for (model,), rows in ids.hstack(keys[unit]).partition_by("model", as_dict=True).items():
-            shelf.add("_ids", rows, str(model))
+    def index(unit: Array, ids: Any) -> None:
+        for model, rows in _of_each(models.take(unit)):
+            own, days = (ids, unit) if rows is None else (ids.take(to_arrow(rows)), unit.take(rows))
+            keys: Sheet = {"model": constant(model, len(own)), "date": dates.take(days)}
+            shelf.add("_ids", keys | {"number": own["number"], "text": own["text"]}, model)
 
     result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
     for table, sheet in result.tables.items():
-        owner = text(sheet, "model")
-        for code, model in enumerate(owner.values):
-            rows = sheet if len(models) == 1 else picked(sheet, np.flatnonzero(owner.codes == code))
-            shelf.add(PERIOD_TABLES[period] if table == "metrics" else table, rows, model)
+        for model, rows in _of_each(text(sheet, "model")):
+            shelf.add(
+                PERIOD_TABLES[period] if table == "metrics" else table,
+                sheet if rows is None else picked(sheet, rows),
+                model,
+            )
     return Written(shelf.files, result.counts, result.faults, result.remarks)
+
+
+def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
+    """Each model and its rows, or None where all are its own."""
+    for code, model in enumerate(models.values):
+        yield model, np.flatnonzero(models.codes == code) if len(models.values) > 1 else None
 
 
 @dataclass

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from scorewatch.arrow import to_sheet
 from scorewatch.budget import Budget, in_threads
 from scorewatch.inputs import values
 from scorewatch.inputs.classes import Classes
-from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, settled
+from scorewatch.labels.lookup import ID, Hits, Part, bucket_count, bucket_of, hits_in, likely, matches, settled
 from scorewatch.lazy import pl
-from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, length, take
-from scorewatch.sheets import Coded
+from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, concat, length, take
+from scorewatch.sheets import Coded, Sheet, constant, height, numbers, picked, text
 
 CONFLICTS_SHOWN = 5
 
@@ -50,36 +51,63 @@ class LabelJoin:
 
     def apply(self, spool: Spool, budget: Budget) -> Spool:
         labelled = Spool(spool.scratch)
-        for chunks in filter(None, by_id(spool, bucket_count(spool.size, budget.memory), budget.threads)):
-            ids = {name: np.concatenate([rows[name] for rows in chunks]) for name in (*ID, "unit")}
+        for chunks in filter(None, self._portions(spool, budget)):
+            ids = concat([{name: rows[name] for name in (*ID, "unit")} for rows in chunks])
             labels = np.split(self._labels(ids), np.cumsum([length(rows) for rows in chunks]))
             for rows, label in zip(chunks, labels):
                 kept = {name: column for name, column in rows.items() if self.keep_ids or name not in ID}
                 labelled.add(kept | {"label": np.where(rows["label"] == INVALID, rows["label"], label)})
         return labelled
 
+    def _portions(self, spool: Spool, budget: Budget) -> Iterator[list[Rows]]:
+        """Ids that rise with time lie in few label files, and each chunk is then joined alone, in the cache."""
+        searched = 0
+        for chunk in spool.chunks:
+            searched += sum(self.parts[number].file.rows for number in likely(self.parts, chunk.load(ID)))
+            if searched > 3 * spool.size:
+                return by_id(spool, bucket_count(spool.size, budget.memory), budget.threads)
+        return ([rows] for rows in spool.drain())
+
     def _labels(self, ids: Rows) -> Array:
         label = np.full(length(ids), UNLABELLED, self.classes.dtype)
-        own_model = pl.lit(pl.Series(self.models)).gather(pl.col("unit"))
-        found = [
-            hits
-            if hits["model"].null_count() == hits.height
-            else hits.filter(pl.col("model").is_null() | (pl.col("model") == own_model))
-            for hits in matches(self.parts, pl.DataFrame(ids).with_row_index("row"))
-        ]
-        if not sum(map(len, found)):
-            return label
-        hits = pl.concat(found)
-        if np.bincount(hits["row"].to_numpy()).max() > 1:
-            hits = settled(hits, ["row"])
-            conflicts, hits = hits.filter("conflict"), hits.filter(~pl.col("conflict"))
-            label[conflicts["row"].to_numpy()] = INVALID
-            self.conflicts += conflicts.height
-            named = conflicts.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
-            self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
-        if hits.height:
-            names = [f"{self.location}/{part.origin.path}".rstrip("/") for part in self.parts]
-            spelt = values.coded(pa.chunked_array([hits["label"].to_arrow(compat_level=pl.CompatLevel.oldest())]))
-            files = Coded(hits["part"].to_numpy(), names)
-            label[hits["row"].to_numpy()] = self.classes.number(spelt, hits["unit"].to_numpy(), files)
+        offers = [self._offer(hits, ids["unit"]) for hits in hits_in(self.parts, ids)]
+        offered = np.bincount(np.concatenate([np.empty(0, np.intp), *(numbers(offer, "row") for offer in offers)]))
+        if len(contested := np.flatnonzero(offered > 1)):
+            offers = [picked(offer, np.flatnonzero(offered.take(numbers(offer, "row")) == 1)) for offer in offers]
+            winners, conflicts = self._settle(ids, contested)
+            label[conflicts] = INVALID
+            offers.append(winners)
+        for offer in filter(height, offers):
+            rows = numbers(offer, "row")
+            label[rows] = self.classes.number(text(offer, "label"), ids["unit"].take(rows), text(offer, "file"))
         return label
+
+    def _offer(self, hits: Hits, unit: Array) -> Sheet:
+        """A part's `label` for each `row` that it names, and its `file`."""
+        found = picked(to_sheet(hits.table.select(["label", "model"])), hits.theirs)
+        offer = {"row": hits.ours, "label": found["label"], "file": constant(self._file(hits.part), len(hits.ours))}
+        if hits.table["model"].null_count == len(hits.table):
+            return offer
+        model = text(found, "model")
+        meant = np.array([[name in (None, own) for own in self.models] for name in model.values])
+        return picked(offer, np.flatnonzero(meant[model.codes, unit.take(hits.ours)]))
+
+    def _settle(self, ids: Rows, rows: Array) -> tuple[Sheet, Array]:
+        """For rows that several labels name: the offer that stands, and the rows where none does."""
+        wanted = pl.DataFrame(take(ids, rows) | {"row": rows})
+        own_model = pl.lit(pl.Series(self.models)).gather(pl.col("unit"))
+        hits = pl.concat(matches(self.parts, wanted)).filter(pl.col("model").is_null() | (pl.col("model") == own_model))
+        hits = settled(hits, ["row"])
+        conflicts, hits = hits.filter("conflict"), hits.filter(~pl.col("conflict"))
+        self.conflicts += conflicts.height
+        named = conflicts.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
+        self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
+        winners: Sheet = {
+            "row": hits["row"].to_numpy(),
+            "label": values.coded(pa.chunked_array([hits["label"].to_arrow(compat_level=pl.CompatLevel.oldest())])),
+            "file": Coded(hits["part"].to_numpy(), list(map(self._file, range(len(self.parts))))),
+        }
+        return winners, conflicts["row"].to_numpy()
+
+    def _file(self, part: int) -> str:
+        return f"{self.location}/{self.parts[part].origin.path}".rstrip("/")

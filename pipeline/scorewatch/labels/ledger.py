@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from scorewatch.config.settings import Columns, Config, Settings, digest
 from scorewatch.errors import InputError
 from scorewatch.executors import Workers
@@ -20,6 +22,7 @@ from scorewatch.inputs.sources import Source
 from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, parts_of, settled
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
+from scorewatch.sheets import Coded, Sheet
 
 log = logging.getLogger(__name__)
 PART_ROWS = 500_000
@@ -138,24 +141,28 @@ def _copy(table: LabelTable, shelf: Shelf, work: tuple[Source, Origin]) -> list[
     return shelf.files
 
 
-def _labels_in(batch: Batch, source: Source, table: LabelTable) -> pl.DataFrame:
+def _labels_in(batch: Batch, source: Source, table: LabelTable) -> Sheet:
     names = table.columns
     for role, name in (("id", names.id), ("label", names.label), ("date", table.needs_date and names.date)):
         if name and not batch.has(name):
             raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
-    labels, models = batch.coded(names.label), batch.coded(names.model)
-    at = pl.Series([source.date], dtype=pl.Date).cast(pl.Datetime("us")).new_from_index(0, len(batch))
+    labels = batch.coded(names.label)
+    meanings = list(map(canonical, labels.values))
+    known = labels.mapped([meaning is not None for meaning in meanings], np.bool_)
+    batch, labels = batch.only(known), Coded(labels.codes[known], meanings)
+    ids = values.ids(batch.column(names.id))
+    sheet: Sheet = {"number": ids["number"], "text": ids["text"], "label": labels}
+    if batch.has(names.model):
+        sheet["model"] = batch.coded(names.model)
     if names.date in batch.columns:
         written = batch.series(names.date)
         at = values.local_times(written, table.timezone)
         if len(unreadable := written.filter(at.is_null()).drop_nulls()):
             raise InputError(f"{source.name}: in column {names.date!r}, {values.not_a_date(str(unreadable[0]))}.")
-    frame = values.ids(batch.column(names.id)).with_columns(
-        label=pl.Series(list(map(canonical, labels.values)), dtype=pl.String).gather(labels.codes),
-        model=pl.Series(list(models.values), dtype=pl.String).gather(models.codes),
-        at=at,
-    )
-    return frame.drop_nulls("label")
+        sheet["at"] = at.to_arrow()
+    elif source.date:
+        sheet["at"] = np.full(len(batch), np.datetime64(source.date, "us").astype(np.int64))
+    return sheet
 
 
 def _touched(before: list[Part], after: list[Part], index: list[Part], memory: int) -> set[Partition]:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from scorewatch.arrow import to_frame
 from scorewatch.inputs.values import NO_ID, id_keys
+from scorewatch.labels.index import IdIndex, scrambled
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
+from scorewatch.rows import Array, Rows, keep
 
 ID = ["key", "check"]
 JOIN_BYTES_PER_ROW = 400
@@ -35,10 +39,23 @@ class Part:
     def marked(self, **changes: object) -> Part:
         return Part(self.shelf, replace(self.file, origin=replace(self.origin, **changes)))
 
-    def load(self, number: int = 0) -> pl.DataFrame:
-        frame = self.shelf.load([self.file], [pl.exclude("label"), pl.col("^label$").cast(pl.Categorical)])
-        marks = {"gone": pl.lit(self.gone), "part": pl.lit(number, pl.UInt32)}
-        return frame.hstack(pl.DataFrame(id_keys(frame))).with_columns(**marks).filter(pl.col("check") != NO_ID)
+    def may_hold(self, numbers: Array, any_text: bool) -> bool:
+        """`numbers` are ranges of ids, rising, as [range, its first and last]."""
+        span = self.file.span
+        assert span is not None
+        if span.least is not None and span.greatest is not None:
+            after = np.searchsorted(numbers[:, 1], span.least)
+            if after < len(numbers) and numbers[after, 0] <= span.greatest:
+                return True
+        return any_text and span.any_text
+
+    def load(self) -> pl.DataFrame:
+        table = self.shelf.arrow(self.file)
+        return self.framed(table, id_keys(table)).filter(pl.col("check") != NO_ID)
+
+    def framed(self, table: Any, ids: Rows) -> pl.DataFrame:
+        keys = pl.DataFrame(ids).cast(pl.Int64)
+        return to_frame(table).hstack(keys).with_columns(gone=self.gone)
 
 
 def parts_of(shelf: Shelf, files: Sequence[StoredFile]) -> list[Part]:
@@ -46,36 +63,43 @@ def parts_of(shelf: Shelf, files: Sequence[StoredFile]) -> list[Part]:
     return [Part(reader, file) for file in files]
 
 
+class Hits(NamedTuple):
+    """The rows of one part that have a wanted id."""
+
+    part: int
+    table: Any  # the whole part, in Arrow
+    ids: Rows  # and its keys
+    theirs: Array  # for each pair of equal ids, its row in the part
+    ours: Array  # and among the wanted
+
+
+def likely(parts: Sequence[Part], wanted: Rows) -> list[int]:
+    """The parts that their spans do not rule out."""
+    is_number, any_text = wanted["check"] == 0, bool((wanted["check"] & 1).any())
+    numbers = keep(wanted, is_number)["key"]
+    extent = np.array([[numbers.min(), numbers.max()]]) if len(numbers) else np.empty((0, 2))
+    found = [number for number, part in enumerate(parts) if part.may_hold(extent, any_text)]
+    if sum(parts[number].file.rows for number in found) <= 3 * len(numbers):
+        return found
+    # A few stray ids can stretch the extent over every part. Sorting is then cheaper than reading.
+    each = np.broadcast_to(np.sort(numbers)[:, None], (len(numbers), 2))
+    return [number for number in found if parts[number].may_hold(each, any_text)]
+
+
+def hits_in(parts: Sequence[Part], wanted: Rows) -> Iterator[Hits]:
+    if candidates := likely(parts, wanted):
+        index = IdIndex(wanted)
+    for number in candidates:
+        table = parts[number].shelf.arrow(parts[number].file)
+        ids = id_keys(table)
+        yield Hits(number, table, ids, *index.find(ids))
+
+
 def matches(parts: Sequence[Part], wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The inner join of `wanted` (key, check, ...) with the parts that may hold its ids, a few parts at a time."""
-    is_number = wanted["check"].to_numpy() == 0
-    numbers, any_text = np.sort(wanted["key"].to_numpy()[is_number]), not is_number.all()
-    loaded: list[pl.DataFrame] = []
-
-    def joined() -> pl.DataFrame:
-        found = pl.concat(loaded)
-        loaded.clear()
-        # Columns that are all null, as most are, would cost as much to carry through the join as any other.
-        blank = {name: dtype for name, dtype in found.schema.items() if found[name].null_count() == found.height > 0}
-        lean = found.drop(blank)
-        hits = lean.join(wanted, on=ID) if any_text else lean.filter(check=0).join(wanted.drop("check"), on="key")
-        hits = hits.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in blank.items())
-        return hits.select(sorted(hits.columns))
-
-    for number, part in enumerate(parts):
-        span = part.file.span
-        assert span is not None
-        among_numbers = (
-            span.least is not None
-            and span.greatest is not None
-            and (np.searchsorted(numbers, span.least) < np.searchsorted(numbers, span.greatest, side="right"))
-        )
-        if among_numbers or (any_text and span.any_text):
-            loaded.append(part.load(number))
-        if sum(map(len, loaded)) >= max(wanted.height // 2, 500_000):
-            yield joined()
-    if loaded:
-        yield joined()
+    """The inner join of `wanted` (key, check, ...) with each part that may hold its ids."""
+    for hits in hits_in(parts, {name: wanted[name].to_numpy() for name in ID}):
+        found = parts[hits.part].framed(hits.table, hits.ids)[hits.theirs].with_columns(part=hits.part)
+        yield found.with_columns(wanted[hits.ours])
 
 
 def settled(labels: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -101,7 +125,7 @@ def bucket_count(rows: int, memory: int) -> int:
     return max(1, -(-rows * JOIN_BYTES_PER_ROW // memory))
 
 
-def bucket_of(key: np.ndarray, buckets: int) -> np.ndarray:
-    """Scrambled first, since ids often share a remainder."""
-    scrambled = key.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    return (scrambled * np.uint64(buckets) >> np.uint64(32)).astype(np.min_scalar_type(buckets))
+def bucket_of(key: Array, buckets: int) -> Array:
+    """Scrambled twice, or a bucket's ids would crowd into a corner of their index."""
+    bucket: Array = scrambled(scrambled(key)) * buckets >> 32
+    return bucket.astype(np.min_scalar_type(buckets))

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scorewatch.arrow import to_frame, to_numpy, to_sheet
+from scorewatch.arrow import to_numpy, to_sheet
 from scorewatch.errors import StoreError
 from scorewatch.lazy import pl
 from scorewatch.results.tables import TABLES, TEXT, Content, Record
@@ -34,8 +35,11 @@ class IdSpan(msgspec.Struct, frozen=True, array_like=True):
     any_text: bool
 
     @classmethod
-    def of(cls, ids: pl.DataFrame) -> IdSpan:
-        return cls(*ids.select(least=pl.min("number"), greatest=pl.max("number"), text=pl.count("text") > 0).row(0))
+    def of(cls, ids: Any) -> IdSpan:
+        number, any_text, limits = ids["number"], ids["text"].null_count < len(ids), np.iinfo(np.int64)
+        if number.null_count == len(ids):
+            return cls(None, None, any_text)
+        return cls(int(to_numpy(number, null=limits.max).min()), int(to_numpy(number, null=limits.min).max()), any_text)
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -105,7 +109,7 @@ class Shelf:
             where = among if where is None else among & where
         return self.load([file for file, _ in holding], columns, where)
 
-    def _arrow(self, file: StoredFile, columns: Sequence[str] | None = None, coded: bool = True) -> Any:
+    def arrow(self, file: StoredFile, columns: Sequence[str] | None = None, coded: bool = True) -> Any:
         with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
             reader = pq.ParquetFile(
                 handle, read_dictionary=_repeated_text(file.table) if coded else None, pre_buffer=False
@@ -114,10 +118,10 @@ class Shelf:
 
     def sheets(self, table: str, columns: Sequence[str], dates: Collection[dt.date] | None = None) -> Iterator[Sheet]:
         """Each whole file that may hold any of the dates."""
-        return (to_sheet(self._arrow(file, columns)) for file, _ in self._holding(table, dates) if file.rows)
+        return (to_sheet(self.arrow(file, columns)) for file, _ in self._holding(table, dates) if file.rows)
 
     def records(self, table: str) -> list[Record]:
-        return [record for file in self.find(table) for record in self._arrow(file, coded=False).to_pylist()]
+        return [record for file in self.find(table) for record in self.arrow(file, coded=False).to_pylist()]
 
     def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
@@ -157,7 +161,7 @@ class Shelf:
         if model is not None:
             days = to_numpy(content["date"])
             first, last = (EPOCH + dt.timedelta(int(day)) for day in (days.min(), days.max()))
-        span = IdSpan.of(to_frame(content.select(["number", "text"]))) if "number" in content.column_names else None
+        span = IdSpan.of(content) if "number" in content.column_names else None
         self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 
     def replace(self, table: str, records: Sequence[Record], model: str | None = None) -> None:
@@ -183,7 +187,7 @@ class Shelf:
                 while small and sum(file.size for file in merged) < 8 * SMALL_FILE_BYTES:
                     merged.append(small.pop(0))
                 self.files = [file for file in self.files if file not in merged]
-                content = pa.concat_tables(map(self._arrow, merged), promote_options="default")
+                content = pa.concat_tables(map(self.arrow, merged), promote_options="default")
                 self.write(table, content.unify_dictionaries(), merged[0].model)
 
 

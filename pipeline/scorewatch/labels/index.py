@@ -1,0 +1,42 @@
+"""A hash index of ids. Built once, it answers each stored file in time that follows that file's size."""
+
+import numpy as np
+
+from scorewatch.inputs.values import NO_ID
+from scorewatch.metrics.order import spans
+from scorewatch.rows import Array, Rows
+
+
+def scrambled(key: Array) -> Array:
+    """32 well-mixed bits, since ids often share a remainder."""
+    mixed = key.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed >>= np.uint64(32)
+    return mixed.view(np.int64)
+
+
+class IdIndex:
+    """Of rows with `key` and `check`. An id may repeat."""
+
+    def __init__(self, ids: Rows) -> None:
+        rows = np.flatnonzero(ids["check"] != NO_ID)
+        bits = len(rows).bit_length()
+        self._shift = 32 - bits
+        slots = scrambled(ids["key"].take(rows)) >> self._shift
+        self._starts = np.zeros(2**bits + 1, np.int32)
+        np.cumsum(np.bincount(slots, minlength=2**bits), out=self._starts[1:])
+        slots <<= 32
+        slots |= rows
+        slots.sort()  # values sort much faster than indices
+        self._rows = np.bitwise_and(slots, 2**32 - 1, out=slots)
+        self._ids = {name: ids[name].take(self._rows) for name in ("key", "check")}
+
+    def find(self, ids: Rows) -> tuple[Array, Array]:
+        """Every pair of equal ids: its row among these, and its row among the indexed."""
+        slots = scrambled(ids["key"]) >> self._shift
+        starts, stops = self._starts.take(slots), self._starts[1:].take(slots)
+        asked, held = np.arange(len(slots)).repeat(stops - starts), spans(starts, stops)
+        for name, column in self._ids.items():
+            if column.any() or ids[name].any():
+                equal = np.flatnonzero(column.take(held) == ids[name].take(asked))
+                asked, held = asked.take(equal), held.take(equal)
+        return asked, self._rows.take(held)
