@@ -83,11 +83,12 @@ def coded(column: Any) -> Text:
     if pa.types.is_integer(kind):
         filled = to_numpy(column)
         low, high = int(filled.min()), int(filled.max())
-        if high - low < 100:
-            codes = (filled - low if low else filled).astype(np.int8, copy=False)
+        if high - low < max(100, len(filled) // 50):
+            above_low = (filled - low).view(f"u{filled.itemsize}") if low else filled  # a difference may wrap
+            codes = above_low.astype(np.min_scalar_type(low - high - 2), copy=False)
             values = list(map(str, range(low, high + 1)))
             if column.null_count:
-                codes = np.where(np.isnan(to_numpy(column, np.float64, np.nan)), np.int8(len(values)), codes)
+                codes = np.where(np.isnan(to_numpy(column, np.float64, np.nan)), codes.dtype.type(len(values)), codes)
             return Coded(codes, [*values, *[None] * bool(column.null_count)])
     series = series_of(column)
     plain = series.cast(pl.Float32) if series.dtype == pl.Float16 else series

@@ -22,11 +22,11 @@ class IdIndex:
         bits = len(rows).bit_length()
         self._shift = 32 - bits
         slots = scrambled(ids["key"].take(rows)) >> self._shift
-        self._starts = np.zeros(2**bits + 1, np.int32)
-        np.cumsum(np.bincount(slots, minlength=2**bits), out=self._starts[1:])
         slots <<= 32
         slots |= rows
         slots.sort()  # values sort much faster than indices
+        self._starts = np.zeros(2**bits + 1, np.int32)
+        np.cumsum(np.bincount(slots >> 32, minlength=2**bits), out=self._starts[1:])
         self._rows = np.bitwise_and(slots, 2**32 - 1, out=slots)
         self._ids = {name: ids[name].take(self._rows) for name in ("key", "check")}
 

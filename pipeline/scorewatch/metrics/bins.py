@@ -3,7 +3,7 @@
 import numpy as np
 
 from scorewatch.metrics.edges import cells_of, score_edges
-from scorewatch.metrics.order import Ranked, gather
+from scorewatch.metrics.order import Ranked, gather, sums_between
 from scorewatch.metrics.tally import by_key
 from scorewatch.rows import Array, Rows, concat, length
 from scorewatch.sheets import Sheet
@@ -22,7 +22,7 @@ def bin_counts(ranked: Ranked, first_group: int, labelled: bool) -> Rows:
     highest, nothing = gather(ranked.score, firsts), np.zeros(len(firsts))
     with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
         weighted = ranked.score if ranked.weight is None else ranked.score * ranked.weight
-        score_sum = np.add.reduceat(weighted, firsts) if labelled else nothing
+        score_sum = sums_between(weighted, bounds) if labelled else nothing
     return {
         "group": np.repeat(
             (ranked.groups + first_group).astype(np.uint32), np.diff(np.searchsorted(bounds, ranked.starts))

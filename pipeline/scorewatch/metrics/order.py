@@ -142,7 +142,7 @@ class Ranked:
             positives = np.diff(gather(self.positives_before, bounds))
             return np.diff(bounds) - positives, positives
         of_positives = self.weight * self.positive
-        return np.add.reduceat(self.weight - of_positives, bounds[:-1]), np.add.reduceat(of_positives, bounds[:-1])
+        return sums_between(self.weight - of_positives, bounds), sums_between(of_positives, bounds)
 
 
 def _stable_order(ids: Array, highest: int) -> Array:
@@ -153,6 +153,18 @@ def _stable_order(ids: Array, highest: int) -> Array:
     key = ids.astype(np.int64) << 32 | np.arange(len(ids))
     key.sort()
     return key & 0xFFFFFFFF
+
+
+def sums_between(values: Array, bounds: Array) -> Array:
+    """The sum of each segment. `reduceat` pays dearly for each, so where most are one value it gets only the rest."""
+    if len(bounds) > len(values):
+        return values
+    if len(bounds) < 0.7 * len(values):
+        return np.add.reduceat(values, bounds[:-1])
+    sums, longer = values.take(bounds[:-1]), np.flatnonzero(np.diff(bounds) > 1)
+    cuts = np.column_stack([bounds.take(longer), bounds[1:].take(longer)]).ravel()
+    sums[longer] = np.add.reduceat(values, cuts[cuts < len(values)])[::2]
+    return sums
 
 
 def sums_before(values: Array, starts: Array) -> Array:
