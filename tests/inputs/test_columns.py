@@ -168,3 +168,37 @@ def test_random_damage_never_crashes_the_run(run):
     result = run(by="region")
     assert result.failed
     assert len(result.failed) + len(result.computed) == 60
+
+
+def test_a_day_of_minus_ones_is_negative_only_for_a_model_that_has_no_zeros(run):
+    put(A, 0, "zeros")
+    put(A.with_columns(label=2 * pl.col("label") - 1), 0, "signs")
+    run()
+    for model in ("zeros", "signs"):
+        put(A.with_columns(label=-1), 1, model)
+    [(failed, error)] = run().failed.items()
+    assert failed == ("zeros", day(1))
+    assert "holds only '-1'" in error
+    same(whole(date=1, model="signs"), {"negatives": A.height})
+    with pytest.raises(InputError, match="Set unknown labels to null"):
+        evaluate("predictions")
+    assert run(positive_label=1).ok
+
+
+@pytest.mark.parametrize("column", ["label", "region", "score", "id"])
+def test_text_that_is_not_utf8_is_refused(column):
+    table = A.head(2).to_arrow()
+    latin = pa.array([b"caf\xe9", b"1"]).view(pa.string())
+    pq.write_table(table.set_column(table.column_names.index(column), column, latin), "latin.parquet")
+    A["id", "label"].write_parquet("outcomes.parquet")
+    with pytest.raises(InputError, match=f"{column}' holds text that is not UTF-8"):
+        evaluate("latin.parquet", by="region", labels={"input": "outcomes.parquet"} if column == "id" else None)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(pl.Int8, -120), (pl.UInt64, 2**64 - 240), (pl.Int64, -(2**63))])
+def test_integer_slices_at_the_ends_of_their_type(dtype, low):
+    codes = [None if row % 997 == 0 else low + row % 240 for row in range(20_000)]
+    frame = predictions(len(codes)).with_columns(code=pl.Series(codes, dtype=dtype))
+    for rows in (frame, frame.drop_nulls()):
+        found = evaluate(rows, by="code").filter(slice="code")
+        assert dict(found["slice_value", "n"].rows()) == dict(rows["code"].cast(pl.String).value_counts().rows())

@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,9 @@ def test_as_people_save_it(saved):
 def test_what_is_ambiguous_is_refused(saved, encoding, words):
     with pytest.raises(InputError, match=words):
         evaluated(saved, encoding, score_type="raw")
+
+
+def test_a_compressed_file_is_named_as_such():
+    Path("scores.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    with pytest.raises(InputError, match="Unpack it"):
+        evaluate("scores.csv.gz")

@@ -228,6 +228,24 @@ def test_a_straggler_does_not_replace_an_expired_date_and_a_restored_one_does(ru
     assert (whole()["n"], whole("metrics_weekly")["n"]) == (402, 802)
 
 
+def test_a_partly_expired_date_recovers_once_a_stray_file_is_gone(run):
+    expiring, stays = put(A, name="a.parquet"), put(B, name="b.parquet")
+    run()
+    shutil.move(stays.parent, "elsewhere")
+    put(A, 1)
+    run()
+    shutil.move("elsewhere", stays.parent)
+    expiring.unlink()
+    stray = stays.with_name("c.parquet")
+    stray.write_text("no Parquet")
+    assert not run().ok
+    stray.unlink()
+    assert run().ok
+    assert set(stored("partitions")["status"]) == {"ok"}
+    assert stored("alerts", metric="failed").is_empty()
+    assert whole()["n"] == 800
+
+
 def test_retention_of_files_that_span_dates_shrinks_nothing(run):
     files = [
         put(
@@ -268,7 +286,7 @@ def test_status_outlives_the_input_too(run):
 
 def test_a_period_whose_days_have_different_negative_labels_says_so(run, caplog):
     put(A)
-    put(B.with_columns(label=-1), 1)
+    put(B.with_columns(label=2 * pl.col("label") - 1), 1)
     assert run(periods=["week"]).ok
     assert "different negative labels" in caplog.text
 

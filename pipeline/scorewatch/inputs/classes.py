@@ -68,6 +68,10 @@ class Classes:
         shown = ", ".join(map(repr, sorted(seen)[:VALUES_SHOWN])) + (", ..." if len(seen) > VALUES_SHOWN else "")
         return f"{seen[strays[0]]}: column {column!r} holds {strays[0]!r} (its values are {shown}). {fix}."
 
+    def values_of(self, unit: int) -> dict[str, str]:
+        """Each label seen so far, and a file that holds it."""
+        return self._seen[unit]
+
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""
         if self._numbers:

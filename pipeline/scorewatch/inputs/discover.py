@@ -87,7 +87,10 @@ def _sources(location: str, columns: Columns) -> list[Source]:
                     label=columns.label,
                 )
             ]
-        return [ParquetSource(name=location, size=entry.size, version=entry.version, folder=folder, error=entry.error)]
+        problem = entry.error
+        if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
+            problem = f"{location}: is neither Parquet nor plain CSV. Unpack it if it is compressed, or convert it."
+        return [ParquetSource(name=location, size=entry.size, version=entry.version, folder=folder, error=problem)]
     stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
     sources: list[Source] = []
     passed_over, replaced = [], _replaced(folder, entries)

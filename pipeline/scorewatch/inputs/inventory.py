@@ -25,6 +25,13 @@ class Inventory:
     problems: list[str] = field(default_factory=list)  # about rows that belong to no known partition
     surveys: dict[str, tuple[str, list[Place]]] = field(default_factory=dict)
 
+    def oldest(self) -> dict[str, Partition]:
+        """Of each model."""
+        oldest: dict[str, Partition] = {}
+        for partition in self.partitions:
+            oldest[partition.model] = min(partition, oldest.get(partition.model, partition))
+        return oldest
+
 
 def take_inventory(
     sources: list[Source], config: Config, workers: Workers, need_date: bool, known: Surveys | None = None

@@ -62,6 +62,8 @@ class Books:
         ]
         result.unchanged = sum(p in selection for p in state.inventory.partitions.keys() - plan.stale.keys())
         result.problems += [*state.inventory.problems, *state.ledger.problems]
+        for partition in plan.eroded & state.inventory.partitions.keys():
+            self.records[partition].update(status="ok", error=None)  # any file that made it fail is gone
         withdrawn = {partition for partition in plan.withdrawn if partition in selection}
         self._tell_of_lost_input(withdrawn)
         remove(store, self.records, withdrawn)

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
             findings.faults.setdefault(number, fault)
         elif fault:  # each of its days has passed on its own
             noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
+    _refuse_placeholders(task, findings)
     if any(unit.least_rows for unit in task.units):
         rows = sum(
             (np.bincount(chunk.load(["unit"])["unit"], minlength=findings.units) for chunk in spool.chunks),
@@ -97,6 +99,29 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
         spool.clear()
     sample = Sample(spool, findings.slicings, settings, frozenset(findings.score_bits), task.budget)
     return sample, Remarks(findings.missing, join.conflicts, join.examples, noted)
+
+
+def _refuse_placeholders(task: Task, findings: Findings) -> None:
+    """A day of nothing but -1 is all negative for a -1/1 model. For a 0/1 model it is waiting for its labels."""
+
+    @cache
+    def has_zeros(model: str) -> bool:
+        partition, sources = task.oldest[model]
+        other = Findings(settings, 1)
+        rows = read_rows({source: [partition] for source in sources}, {partition: 0}, task.config, other, task.budget)
+        return any("0" in other.classes.values_of(0) for _ in rows)
+
+    settings = task.settings
+    if settings.classes or settings.positive_label is not None or settings.labels.input:
+        return
+    for number, unit in enumerate(task.units):
+        seen = findings.classes.values_of(number)
+        if seen.keys() == {"-1"} and unit.period == "day" and unit.model in task.oldest and has_zeros(unit.model):
+            findings.faults.setdefault(
+                number,
+                f"{seen['-1']}: column {settings.columns.label!r} holds only '-1', but {task.oldest[unit.model][0]} "
+                "has 0. Set unknown labels to null or, if -1 is the negative class here, set positive_label = 1.",
+            )
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Any], None] | None = None) -> Evaluated:

@@ -61,9 +61,7 @@ def plan(
     now: dt.datetime,
 ) -> Plan:
     """`eroded` are the partitions that an earlier run found to have lost input."""
-    oldest: dict[str, Partition] = {}
-    for partition in inventory.partitions:
-        oldest[partition.model] = min(partition, oldest.get(partition.model, partition))
+    oldest = inventory.oldest()
     settings = {model: config.of(model).id for model in oldest}
     result = Plan()
     for partition, sources in sorted(inventory.partitions.items()):

@@ -82,12 +82,12 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), utc_now())
 
     def replay(model: str) -> list[Record]:
-        shelf, spec = store.shelf.of(model), book.whole(model, records[model])
-        history = History(shelf, model, spec.settings)
+        spec = book.whole(model, records[model])
+        history = History(store.shelf.of(model), model, spec.settings)
         if book.is_described(model) and not book.has_changed(model):
-            return review.alerts_of(history, review.stored_shares(shelf, history), spec)
+            return review.alerts_of(history, review.stored_shares(history), spec)
         described = (
-            review.describe(shelf, history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
+            review.describe(history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
         )
         return review.alerts_of(history, (sheet for tables in described for sheet in tables["_shares"]), spec)
 

@@ -2,8 +2,8 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Config, Settings
@@ -45,6 +45,7 @@ class Task:
     config: Config
     labels: list[Part]
     budget: Budget
+    oldest: Mapping[str, tuple[Partition, list[Source]]] = field(default_factory=dict)  # of each model in the input
 
     @property
     def settings(self) -> Settings:
@@ -67,6 +68,7 @@ def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Le
     total = max(1, sum(source.size for source in files_of(units, inventory)))
     # Each task searches the labels once, so with late labels tasks are as large as memory allows.
     large = max(TASK_BYTES, min(total, workers.memory // 40) // workers.count)
+    oldest = inventory.oldest()
     tasks = []
     for members in alike.values():
         late = bool(config.of(members[0].model).labels.input)
@@ -74,7 +76,9 @@ def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Le
         for batch in _batched(_sharing_files(members, inventory), large if late else TASK_BYTES):
             batch.sort(key=Unit.order)
             files = files_of(batch, inventory)
-            tasks.append(Task(batch, files, config, labels, workers.budget(sum(f.size for f in files) / total)))
+            budget = workers.budget(sum(file.size for file in files) / total)
+            firsts = {model: (oldest[model], inventory.partitions[oldest[model]]) for model in {u.model for u in batch}}
+            tasks.append(Task(batch, files, config, labels, budget, firsts))
     return tasks
 
 

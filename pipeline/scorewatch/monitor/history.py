@@ -2,6 +2,7 @@
 
 import datetime as dt
 import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from scorewatch.metrics.groups import ALL
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP, TABLES
 from scorewatch.rows import Array
-from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, stacked, text, text_of
+from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, picked, stacked, text, text_of
 
 BASELINE_DATES = 14
 FIGURES = (
@@ -37,7 +38,7 @@ class Era:
 
 class History:
     def __init__(self, shelf: Shelf, model: str, settings: Settings) -> None:
-        self.model, self.settings = model, settings
+        self.model, self.settings, self._shelf = model, settings, shelf
         columns = ["date", *GROUP, "score_type", *FIGURES]
         self._stored = stored = stacked(list(shelf.sheets("metrics", columns)) or [TABLES["metrics"].sheet([])])
         slicings, values = (text(stored, name) for name in GROUP)
@@ -79,10 +80,17 @@ class History:
     def size(self) -> Array:
         return self.figure("n_effective_valid")
 
-    def rows_of(self, sheet: Sheet) -> Array:
-        """For each row of another of the model's tables, its row in `metrics`. Keys mostly come in runs."""
+    def beside(self, table: str, columns: Iterable[str], wanted: Array) -> Iterator[Sheet]:
+        """Another table's rows for the `wanted` rows of `metrics`, file by file, with `row` in place of the keys."""
+        keys = ["date", *GROUP]
+        dates = [self.dates[day] for day in np.flatnonzero(np.bincount(self.day[wanted])).tolist()]
+        for sheet in self._shelf.sheets(table, [*keys, *columns], dates):
+            sheet["row"] = row = self._rows_of({key: sheet.pop(key) for key in keys})
+            yield sheet if wanted[row.min() : row.max() + 1].all() else picked(sheet, np.flatnonzero(wanted.take(row)))
+
+    def _rows_of(self, sheet: Sheet) -> Array:
         days, names = numbers(sheet, "date"), [text(sheet, name) for name in GROUP]
-        opens = np.ones(len(days), bool)
+        opens = np.ones(len(days), bool)  # keys mostly come in runs
         opens[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in (days, *(name.codes for name in names))])
         starts = np.flatnonzero(opens)
         day = np.searchsorted(self._days, days.take(starts))

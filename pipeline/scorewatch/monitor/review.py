@@ -15,7 +15,7 @@ from scorewatch.monitor.incidents import Alert, judge
 from scorewatch.monitor.news import new_incidents, openness
 from scorewatch.monitor.series import Watched, families
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import GROUP, SHARES, Record
+from scorewatch.results.tables import SHARES, Record
 from scorewatch.rows import Array, Rows, concat, keep, length
 from scorewatch.sheets import Sheet, height, numbers, picked, stacked, text
 
@@ -45,9 +45,9 @@ def review(shelf: Shelf, spec: Review) -> Reviewed:
     stale = list(stale_blocks(history, spec.changed_since))
     for table in DERIVED:
         shelf.drop(table, [history.dates[day] for _, days in stale for day in days])
-    shares = stored_shares(shelf, history)
+    shares = stored_shares(history)
     for era, days in stale:
-        described = describe(shelf, history, era, days)
+        described = describe(history, era, days)
         for table, sheets in described.items():
             shelf.add(table, sheets, spec.model)
         shares += described["_shares"]
@@ -78,16 +78,16 @@ def stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tu
             yield from ((era, part) for part in np.split(days, np.flatnonzero(np.diff(block)) + 1))
 
 
-def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str, list[Sheet]]:
+def describe(history: History, era: Era, days: Array) -> dict[str, list[Sheet]]:
     needed = np.isin(history.day, drift.context(history, era, days))
     calibrating = np.isin(history.day, estimates.context(history, days)) & (history.group == 0)
     sheets: dict[str, list[Sheet]] = {table: [] for table in DERIVED}
     found = []
-    if scores := _score_counts(shelf, history, needed, calibrating):
+    if scores := _score_counts(history, needed, calibrating):
         counts, wholes = scores
         sheets["estimates"].append(estimates.estimate(counts, wholes, history, days))
         found.append(distributions.of_score(counts["row"], counts["bin"], counts["weight"], bool(history.raw[days[0]])))
-    if features := list(_stored(shelf, history, "feature_counts", distributions.FEATURE_COLUMNS, needed)):
+    if features := list(history.beside("feature_counts", distributions.FEATURE_COLUMNS, needed)):
         found += distributions.of_features(stacked(features))
     for distribution in found:
         for table, more in zip(("drift", "_shares"), drift.measure(distribution, history, era, days)):
@@ -95,21 +95,11 @@ def describe(shelf: Shelf, history: History, era: Era, days: Array) -> dict[str,
     return sheets
 
 
-def _stored(shelf: Shelf, history: History, table: str, columns: Iterable[str], wanted: Array) -> Iterator[Sheet]:
-    """A table's rows for the `wanted` rows of `metrics`, a file at a time, with `row` in place of the keys."""
-    keys = ["date", *GROUP]
-    dates = [history.dates[day] for day in np.flatnonzero(np.bincount(history.day[wanted])).tolist()]
-    for sheet in shelf.sheets(table, [*keys, *columns], dates):
-        row = history.rows_of({key: sheet.pop(key) for key in keys})
-        sheet["row"] = row
-        yield sheet if wanted[row.min() : row.max() + 1].all() else picked(sheet, np.flatnonzero(wanted.take(row)))
-
-
-def _score_counts(shelf: Shelf, history: History, needed: Array, calibrating: Array) -> tuple[Rows, Rows] | None:
+def _score_counts(history: History, needed: Array, calibrating: Array) -> tuple[Rows, Rows] | None:
     """The weight in each bin of the `needed` rows of `metrics`, and the classes in the `calibrating` ones."""
     counts, wholes = [], []
     columns = ["bin", "positives", "negatives", "unlabelled"]
-    for sheet in _stored(shelf, history, "score_counts", columns, needed | calibrating):
+    for sheet in history.beside("score_counts", columns, needed | calibrating):
         bins = {name: numbers(sheet, name) for name in sheet}
         weight = bins["positives"] + bins["negatives"]
         weight += bins.pop("unlabelled")
@@ -118,10 +108,10 @@ def _score_counts(shelf: Shelf, history: History, needed: Array, calibrating: Ar
     return (concat(counts), concat(wholes)) if any(map(length, counts)) else None
 
 
-def stored_shares(shelf: Shelf, history: History) -> list[Sheet]:
+def stored_shares(history: History) -> list[Sheet]:
     """In parts that are each one feature's."""
     columns, parts = ["feature", "categories", "size", *SHARES], []
-    for sheet in _stored(shelf, history, "_shares", columns, np.ones(len(history.day), bool)):
+    for sheet in history.beside("_shares", columns, np.ones(len(history.day), bool)):
         feature = text(sheet, "feature")
         parts += [picked(sheet, np.flatnonzero(feature.codes == code)) for code in range(len(feature.values))]
     return parts

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from scorewatch.arrow import frame_of
 from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
@@ -16,7 +17,8 @@ from scorewatch.monitor.history import History
 from scorewatch.monitor.news import incidents_of, openness
 from scorewatch.report import counts
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import ESTIMATED, GROUP, Record
+from scorewatch.results.tables import ESTIMATED, GROUP, TABLES, Record
+from scorewatch.sheets import numbers
 
 WITH_INTERVALS = [
     f"{name}{end}" for name in ("roc_auc", "precision", "recall", "accuracy") for end in ("", "_low", "_high")
@@ -79,6 +81,19 @@ class ModelContent:
         days = pl.DataFrame({"date": self.dates}, schema={"date": pl.Date}).with_row_index("day")
         return frame.join(self.groups, on=GROUP, nulls_equal=True).join(days, on="date").sort("group", "day")
 
+    def _cells(self, table: str, columns: list[str]) -> pl.DataFrame:
+        """A long table's rows for what is shown, with `group` and `day`."""
+        history = self.history
+        shown = {name: number for number, name in enumerate(self.groups.select(GROUP).rows())}
+        days = {date: number for number, date in enumerate(self.dates)}
+        group = np.array([shown.get(history.name_of(one), -1) for one in range(len(history.slicing))])[history.group]
+        day = np.array([days.get(date, -1) for date in history.dates])[history.day]
+        parts = [TABLES[table].frame().select(*columns, group=pl.lit(0, pl.Int64), day=pl.lit(0, pl.Int64))]
+        for sheet in history.beside(table, columns, (group >= 0) & (day >= 0)):
+            row = numbers(sheet, "row")
+            parts.append(frame_of(sheet | {"group": group.take(row), "day": day.take(row)}).drop("row"))
+        return pl.concat(parts, how="vertical_relaxed")
+
     def summary(self) -> dict[str, Any]:
         whole = self.metrics.filter(group=0)
         judged = whole.filter(pl.Series(self.mature, dtype=pl.Boolean))
@@ -106,7 +121,7 @@ class ModelContent:
             self.left_out.append("drift within slices")
         two_classes = self.metrics["threshold"].null_count() < self.metrics.height
         build = counts.of_scores if two_classes else counts.of_classes
-        pooled, left_out = build(self.shelf, self.metrics, self.groups, self.allowance.counts)
+        pooled, left_out = build(self.shelf, self._cells, self.metrics, self.allowance.counts)
         return {
             "dates": self.dates,
             "mature": self.mature,

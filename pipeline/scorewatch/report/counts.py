@@ -1,75 +1,76 @@
 """The counts that the page adds up for a range of dates: by day where they fit, else by longer spans."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from scorewatch.metrics.catalogue import COUNTS
-from scorewatch.metrics.edges import DECILES
+from scorewatch.metrics.edges import DECILES, score_edges
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import GROUP
+from scorewatch.rows import Array
 
 SPANS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 FEWEST_GROUPS = 30  # before slices are left out, spans grow longer until this many fit
+Reader = Callable[[str, list[str]], pl.DataFrame]  # some columns of a table, with `group` and `day`
 Pooled = tuple[dict[str, Any], list[str]]  # and what was left out
 
 
-def of_scores(shelf: Shelf, metrics: pl.DataFrame, groups: pl.DataFrame, allowance: int) -> Pooled:
+def of_scores(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
     sums = ["positives", "negatives", "unlabelled", "score_sum"]
-    bins = _read(shelf, "score_counts", ["bin", "score_low", "score_high", "only_score", *sums], metrics, groups)
-    only = pl.col("only_score")
-    edges = (
-        bins.group_by("bin")
-        .agg(pl.first("score_low", "score_high"), tied=~only.has_nulls() & (only.min() == only.max()))
-        .sort("bin")
-    )
-    edges = edges.with_columns(decile=np.searchsorted(DECILES, edges["score_high"].to_numpy())).with_row_index("cell")
-    bins = bins.join(edges.select("bin", "cell", "decile"), on="bin")
-    spans, kept, left_out = _fitted(bins, metrics, allowance)
-    bins, days = (frame.filter(pl.col("group") < kept).join(spans, on="date") for frame in (bins, metrics))
+    bins, only = read("score_counts", ["bin", "only_score", *sums]), pl.col("only_score")
+    edges = bins.group_by("bin").agg(tied=~only.has_nulls() & (only.min() == only.max())).sort("bin")
+    occupied, limits = edges["bin"].to_numpy(), score_edges(metrics["score_type"][0] == "raw")
+    decile = np.searchsorted(DECILES, limits[occupied + 1])
+    edges = edges.with_columns(score_low=limits[occupied], score_high=limits[occupied + 1], decile=decile)
+    cell_of_bin = np.cumsum(np.bincount(occupied)) - 1
+    bins = bins.with_columns(cell=cell_of_bin.take(bins["bin"].to_numpy()))
+    span_of_day, kept, left_out = _fitted(bins, metrics, allowance)
+    bins, days = _pooled(_spanned(bins, span_of_day, kept), sums), _spanned(metrics, span_of_day, kept)
+    by_decile = _pooled(bins.with_columns(cell=decile.take(bins["cell"].to_numpy())), ["score_sum"])
     one_threshold = pl.when(pl.min("threshold") == pl.max("threshold")).then(pl.first("threshold"))
     at_threshold = days.group_by("group", "span").agg(pl.col(COUNTS).sum(), threshold=one_threshold)
     classes = shelf.read("class_metrics", dates=metrics["date"].unique().to_list(), where=pl.col("slice") == "all")
     names = classes.sort(pl.col("support") > 0, "date").unique("position", keep="last")
     return {
-        **_extent(spans, kept),
+        **_extent(span_of_day, kept),
         "names": names.sort("position")["class"].to_list(),
         "edges": edges.select("score_low", "score_high", "tied", "decile").to_dict(as_series=False),
         "cells": _packed(bins, sums[:3]),
-        "deciles": _packed(bins.with_columns(cell="decile"), ["score_sum"], digits=6),
+        "deciles": _packed(by_decile, ["score_sum"], digits=6),
         "configured": at_threshold.sort("group", "span").to_dict(as_series=False),
     }, left_out
 
 
-def of_classes(shelf: Shelf, metrics: pl.DataFrame, groups: pl.DataFrame, allowance: int) -> Pooled:
+def of_classes(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
     latest = metrics.sort(pl.col("n") > 0, "date")["date"][-1]
     classes = shelf.read("class_metrics", dates=[latest], where=pl.col("slice") == "all").sort("position")
-    cells = _read(shelf, "confusion", ["actual", "predicted", "weight"], metrics, groups)
+    cells = read("confusion", ["actual", "predicted", "weight"])
     names = list(dict.fromkeys([*classes["class"], *sorted({*cells["actual"].unique(), *cells["predicted"].unique()})]))
     number = pl.col("actual", "predicted").cast(pl.Enum(names)).to_physical().cast(pl.Int64)
     cells = cells.with_columns(number).with_columns(cell=pl.col("actual") * len(names) + pl.col("predicted"))
-    spans, kept, left_out = _fitted(cells, metrics, allowance)
+    span_of_day, kept, left_out = _fitted(cells, metrics, allowance)
     return {
-        **_extent(spans, kept),
+        **_extent(span_of_day, kept),
         "names": names,
-        "cells": _packed(cells.filter(pl.col("group") < kept).join(spans, on="date"), ["weight"]),
+        "cells": _packed(_pooled(_spanned(cells, span_of_day, kept), ["weight"]), ["weight"]),
         "latest": {"date": latest, "roc_auc": classes["roc_auc"].to_list(), "note": classes["note"].to_list()},
     }, left_out
 
 
-def _read(shelf: Shelf, table: str, columns: list[str], metrics: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    rows = shelf.read(table, ["date", *GROUP, *columns], metrics["date"].unique().to_list())
-    return rows.join(groups, on=GROUP, nulls_equal=True).drop(GROUP)
-
-
-def _fitted(cells: pl.DataFrame, metrics: pl.DataFrame, allowance: int) -> tuple[pl.DataFrame, int, list[str]]:
-    """Each date's span, how many groups are kept, and what that leaves out."""
-    dates, groups = metrics.select("date", "day").unique().sort("day"), metrics["group"].n_unique()
+def _fitted(cells: pl.DataFrame, metrics: pl.DataFrame, allowance: int) -> tuple[Array, int, list[str]]:
+    """Each day's span, how many groups are kept, and what that leaves out."""
+    dates, groups = metrics["date"].unique().sort(), metrics["group"].n_unique()
+    group, day, cell = (cells[name].to_numpy() for name in ("group", "day", "cell"))
+    width = int(cell.max(initial=0)) + 1
     for name, every in SPANS.items():  # noqa: B007
-        spans = dates.select("date", "day", span=pl.col("date").dt.truncate(every).rle_id())
-        distinct = cells if every == "1d" else cells.join(spans, on="date").unique(["group", "span", "cell"])
-        sizes = np.bincount(distinct["group"].to_numpy(), minlength=groups).cumsum()
+        spans = dates.dt.truncate(every).rle_id().to_numpy().astype(np.int64)
+        owners = group
+        if every != "1d":
+            places = np.sort((group * len(spans) + spans.take(day)) * width + cell)
+            owners = places[np.diff(places, prepend=-1) > 0] // (len(spans) * width)
+        sizes = np.bincount(owners, minlength=groups).cumsum()
         kept = max(int(np.searchsorted(sizes, allowance, side="right")), 1)
         if kept >= min(groups, FEWEST_GROUPS) and sizes[0] <= allowance:
             break
@@ -77,13 +78,25 @@ def _fitted(cells: pl.DataFrame, metrics: pl.DataFrame, allowance: int) -> tuple
     return spans, kept, left_out + [f"curves and matrices for the {groups - kept:,} smallest slices"] * (kept < groups)
 
 
-def _extent(spans: pl.DataFrame, kept: int) -> dict[str, Any]:
-    return {"span_of_day": spans["span"].to_list(), "groups": kept}
+def _spanned(rows: pl.DataFrame, span_of_day: Array, groups: int) -> pl.DataFrame:
+    return rows.with_columns(span=span_of_day.take(rows["day"].to_numpy())).filter(pl.col("group") < groups)
 
 
-def _packed(cells: pl.DataFrame, sums: list[str], digits: int | None = None) -> dict[str, list[Any]]:
+def _pooled(cells: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
+    keys = [cells[name].to_numpy() for name in ("group", "span", "cell")]
+    shape = [int(key.max(initial=0)) + 1 for key in keys]
+    pooled = cells.select(*sums, place=np.ravel_multi_index(keys, shape)).group_by("place").sum().sort("place")
+    return pooled.with_columns(
+        **dict(zip(("group", "span", "cell"), np.unravel_index(pooled["place"].to_numpy(), shape)))
+    )
+
+
+def _extent(span_of_day: Array, kept: int) -> dict[str, Any]:
+    return {"span_of_day": span_of_day.tolist(), "groups": kept}
+
+
+def _packed(pooled: pl.DataFrame, sums: list[str], digits: int | None = None) -> dict[str, list[Any]]:
     """Cells in runs that share a group and span. Each run says where it ends, and whole numbers lose their ".0"."""
-    pooled = cells.group_by("group", "span", "cell").agg(pl.col(sums).sum()).sort("group", "span", "cell")
     runs = pooled.group_by("group", "span", maintain_order=True).len().with_columns(end=pl.col("len").cum_sum())
     steps = np.diff(pooled["cell"].to_numpy().astype(np.int64), prepend=0)  # they compress far better than the cells
     firsts = (runs["end"] - runs["len"]).to_numpy()
