@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import timeit
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,6 @@ from fleets import FIRST, SHAPES, Fleet
 HERE = Path(__file__).resolve().parent
 OURS, RIVAL = [Path(sys.executable).with_name("scorewatch")], [sys.executable, HERE / "rivals.py"]
 RUN, EVAL = [*OURS, "run", "--input", "in"], [*OURS, "eval", "in", "--out", "ours.parquet"]
-# A forked child inherits its parent's peak, so a slim process stands between us and what is measured.
-METER = """import os, sys
-_, code, use = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print("\\n", code, use.ru_maxrss)"""
 
 
 class Bench:
@@ -47,7 +44,7 @@ class Bench:
     def once(self, command):
         start = time.perf_counter()
         done = subprocess.run(
-            [sys.executable, "-S", "-c", METER, *map(str, command)], cwd=self.home, capture_output=True, text=True
+            [sys.executable, "-S", HERE / "meter.py", *map(str, command)], cwd=self.home, capture_output=True, text=True
         )
         code, kilobytes = map(int, done.stdout.split()[-2:])
         if code:
@@ -63,11 +60,12 @@ class Bench:
                 taken[name].append(self.once(command))
         for name, samples in taken.items():
             seconds, megabytes = zip(*samples)
-            print(f"{title:20} {name:28} {statistics.median(seconds):7.2f} s {max(megabytes):6.0f} MB", flush=True)
+            print(f"{title:24} {name:28} {statistics.median(seconds):7.2f} s {max(megabytes):6.0f} MB", flush=True)
 
 
 def rivals(bench):
-    for name, fleet in SHAPES.items():
+    halves = {f"{name}, half the rows": replace(fleet, rows=fleet.rows // 2) for name, fleet in SHAPES.items()}
+    for name, fleet in (SHAPES | halves).items():
         bench.fill(fleet)
         others = {rival: [*RIVAL, rival, "in", f"{rival}.parquet", *fleet.slices] for rival in ("clickhouse", "polars")}
         bench.race(name, others | {"eval": EVAL + fleet.by(), "run": RUN + fleet.by()})

@@ -86,6 +86,10 @@ def _exit_code() -> int:
 def main() -> None:
     _tune_process()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Typer inspects every command before it runs one.
+    app.registered_commands = [
+        one for one in app.registered_commands if [one.name] == sys.argv[1:2]
+    ] or app.registered_commands
     code = _exit_code()
     if "distributed" in sys.modules:
         sys.exit(code)  # Dask cleans up as the interpreter ends

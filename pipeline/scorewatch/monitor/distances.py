@@ -1,6 +1,6 @@
 """How far apart two binned distributions are.
 
-Arrays are [date, group, column], and a reference may be one date for all.
+A `cdf` is [date, group, column], and a reference may be one date for all. Levels and cells, being few, come first.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from scorewatch.rows import Array
 
 SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
 ROUNDING = 1e-9
+TINY = 1e-300  # stands for an empty cell under a logarithm
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,14 @@ def quantile_columns(cdf: Array, levels: Array) -> Array:
         half = width // 2
         found += (flat[half - 1 :].take(found) < levels) * half
         width -= half
-    return (found - lanes).T.reshape(*cdf.shape[:-1], -1)
+    return (found - lanes).reshape(-1, *cdf.shape[:-1])
 
 
 def share_up_to(cdf: Array, columns: Array) -> Array:
     """Column -1 stands for nothing at all."""
-    lanes = np.arange(0, cdf.size, cdf.shape[-1]).reshape(*cdf.shape[:-1], 1)
-    return np.where(columns >= 0, cdf.take(lanes + columns), 0)
+    lanes = np.arange(0, cdf.size, cdf.shape[-1]).reshape(cdf.shape[:-1])
+    shares: Array = cdf.take(lanes + columns) * (columns >= 0)
+    return shares
 
 
 def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Array]:
@@ -58,12 +60,10 @@ def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Arr
     ks = gap.max(axis=-1) * both
     deciles = quantile_columns(reference.cdf, DECILES)
     # Where the lowest value fills a decile, whatever falls below it gets a cell of its own.
-    lowest = deciles[..., :1]
-    cuts = np.concatenate([lowest - (share_up_to(reference.cdf, lowest - 1) == 0), deciles], axis=-1)
-    cells = (
-        _cells(shape, np.concatenate([share_up_to(shape.cdf, cuts), shape.cdf[..., -1:]], axis=-1))
-        for shape in (current, reference)
-    )
+    lowest = deciles[:1]
+    last = np.full_like(lowest, reference.cdf.shape[-1] - 1)
+    cuts = np.concatenate([lowest - (share_up_to(reference.cdf, lowest - 1) == 0), deciles, last])
+    cells = (_cells(shape, share_up_to(shape.cdf, cuts)) for shape in (current, reference))
     sizes = [shape.size * (1 - shape.null_share) for shape in (current, reference)]
     return {
         **_divergences(*cells),
@@ -77,26 +77,25 @@ def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Arr
 def categorical(current: Shape, reference: Shape) -> dict[str, Array]:
     from scipy.special import chdtrc  # slow to import, and only categories need it
 
-    now, before = _cells(current, current.cdf), _cells(reference, reference.cdf)
-    sizes = current.size[..., None], reference.size[..., None]
+    now, before = (_cells(shape, np.moveaxis(shape.cdf, -1, 0)) for shape in (current, reference))
+    sizes = current.size, reference.size
     pooled = (now * sizes[0] + before * sizes[1]) / (sizes[0] + sizes[1])
     terms = np.square(now - before) / np.where(pooled > 0, pooled, np.inf) * sizes[0] * sizes[1] / (sizes[0] + sizes[1])
-    freedom = (pooled > 0).sum(axis=-1) - 1
-    return _divergences(now, before) | {"p_value": np.where(freedom > 0, chdtrc(freedom, terms.sum(axis=-1)), 1)}
+    freedom = (pooled > 0).sum(axis=0) - 1
+    return _divergences(now, before) | {"p_value": np.where(freedom > 0, chdtrc(freedom, terms.sum(axis=0)), 1)}
 
 
 def _cells(shape: Shape, cumulative: Array) -> Array:
-    nulls = shape.null_share[..., None]
-    return np.concatenate([np.diff(cumulative, axis=-1, prepend=0) * (1 - nulls), nulls], axis=-1)
+    return np.concatenate([np.diff(cumulative, axis=0, prepend=0) * (1 - shape.null_share), shape.null_share[None]])
 
 
 def _divergences(now: Array, before: Array) -> dict[str, Array]:
     floored = np.maximum(now, SMALLEST_SHARE), np.maximum(before, SMALLEST_SHARE)
-    middle = (now + before) / 2
-    bits = sum(side * np.log2(np.where(side > 0, side / middle, 1)) for side in (now, before))
+    middle = np.maximum((now + before) / 2, TINY)
+    bits = sum(side * np.log2(np.maximum(side, TINY) / middle) for side in (now, before))
     return {
-        "psi": ((floored[0] - floored[1]) * np.log(floored[0] / floored[1])).sum(axis=-1),
-        "js": np.sqrt(np.clip(np.sum(bits, axis=-1) / 2, 0, 1)),
+        "psi": ((floored[0] - floored[1]) * np.log(floored[0] / floored[1])).sum(axis=0),
+        "js": np.sqrt(np.clip(np.sum(bits, axis=0) / 2, 0, 1)),
     }
 
 

@@ -121,7 +121,8 @@ def _shares(
     names = None
     if counts.categories is None or on_other_dates is None:
         # Low landmarks leave their own bin out and high ones count it, so a constant score shows a move either way.
-        shares = distances.share_up_to(daily.cdf, distances.quantile_columns(baseline.cdf, LEVELS) - (LEVELS < 0.5))
+        landmarks = distances.quantile_columns(baseline.cdf, LEVELS) - (LEVELS < 0.5)[:, None, None]
+        shares = np.moveaxis(distances.share_up_to(daily.cdf, landmarks), 0, -1)
         shares[daily.null_share == 1] = np.nan
     else:
         each = np.diff(daily.cdf, axis=-1, prepend=0)
