@@ -73,7 +73,7 @@ def run(
 ) -> RunResult:
     """The nightly job. Partitions that fail do not raise: see the result's `ok` and `problems`.
 
-    With `fork`, workers are processes where that is safe, as they are for the command.
+    `fork` is for the command: its workers are processes, if this one has no other thread yet.
     """
     from scorewatch.job import nightly
 

@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -45,19 +44,23 @@ def start(execution: Execution, allow_remote: bool = True, fork: bool = False) -
     if execution.dask and allow_remote:
         with _cluster(execution, count, memory) as workers:
             yield workers
-    elif fork and _can_fork() and 0 < (helpers := (count - 1) * HELPER_BYTES) <= memory // 3:
-        from scorewatch.processes import Processes
-
-        with Processes(count) as processes:
-            yield Workers(processes, count, memory - helpers)
-    else:
-        with ThreadPoolExecutor(count) as pool:
-            yield Workers(pool, count, memory)
+        return
+    helpers = (count - 1) * HELPER_BYTES
+    processes = _forked(count) if fork and 0 < helpers <= memory // 3 else None
+    with processes or ThreadPoolExecutor(count) as pool:
+        yield Workers(pool, count, memory - helpers if processes else memory)
 
 
-def _can_fork() -> bool:
-    """A copy has none of the threads, and Polars starts its own as it loads."""
-    return sys.platform == "linux" and threading.active_count() == 1 and "polars" not in sys.modules
+def _forked(count: int) -> Executor | None:
+    """A copy has none of a process's threads, so there must be none yet. Polars and the S3 client start their own."""
+    if sys.platform != "linux":
+        return None
+    from scorewatch.processes import Processes
+
+    try:
+        return Processes(count) if len(list(Path("/proc/self/task").iterdir())) == 1 else None
+    except (OSError, NotImplementedError):
+        return None  # some sandboxes have no shared semaphores
 
 
 @contextlib.contextmanager

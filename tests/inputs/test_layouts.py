@@ -1,4 +1,6 @@
 import datetime as dt
+import os
+import sys
 from pathlib import Path
 
 import duckdb
@@ -214,3 +216,13 @@ def test_key_columns_that_are_named_must_be_there_and_an_index_counts():
         with pytest.raises(InputError, match=next(iter(named.values()))):
             evaluate(A, **named)
     assert evaluate(TABLE.to_pandas().set_index("model"), threshold=np.float64(0.3)).height == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such names")
+def test_names_that_are_not_utf8(run):
+    file = put(A)
+    home = Path(os.fsdecode(b"predictions/model=caf\xe9"))
+    file.rename(file.with_name(os.fsdecode(b"d\xe9j\xe0.parquet"))).parent.parent.rename(home)
+    assert run().ok
+    assert run().unchanged == 1
+    same(whole(model=r"caf\xe9"), sklearn_metrics(A))

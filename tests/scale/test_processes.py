@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import scorewatch
+from scorewatch.results.store import Store
 from support import cli, predictions, put, same_frames, same_stores, stored
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
@@ -34,12 +35,6 @@ def started_job():
     helpers = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
     assert len(helpers) == 2
     return job, list(map(int, helpers))
-
-
-def lock_on_the_store():
-    from scorewatch.results.store import Store
-
-    return Store.for_writing("results")
 
 
 def has_ended(process):
@@ -66,7 +61,7 @@ def test_a_file_written_in_parts_is_whole_and_in_order(own_settings):
 
 
 def test_helpers_end_with_a_killed_job():
-    with lock_on_the_store():
+    with Store.for_writing("results"):
         job, helpers = started_job()
         job.kill()
         job.communicate()
@@ -77,7 +72,7 @@ def test_helpers_end_with_a_killed_job():
 
 
 def test_a_killed_helper_fails_the_run_clearly_and_the_next_one_recovers():
-    with lock_on_the_store():
+    with Store.for_writing("results"):
         job, helpers = started_job()
         os.kill(helpers[0], signal.SIGKILL)
     error = job.communicate()[1]

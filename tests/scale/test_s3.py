@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import scorewatch
@@ -36,6 +37,20 @@ def test_input_labels_and_output_on_s3_give_the_local_tables(bucket, upload, s3_
     cli("report", "--output", remote["output"])
     assert f"'s3://{bucket}/results/data/metrics/" in cli("views", "--output", remote["output"]).stdout
     assert "secret" not in scorewatch.connect(remote["output"]).sql("select config from runs").fetchall()[0][0]
+
+
+def test_the_commands_workers_share_no_connection(bucket, upload):
+    for model in "abcd":
+        put(predictions(30_000), model=model)
+    upload("predictions")
+    Path("scorewatch.toml").write_text("execution.workers = 2")
+    cli("eval", places(bucket)["input"], "--out", "metrics.parquet")
+    cli("run", "--input", places(bucket)["input"], "--output", places(bucket)["output"])
+    for metrics in (
+        pl.read_parquet("metrics.parquet"),
+        scorewatch.connect(places(bucket)["output"]).table("metrics").pl(),
+    ):
+        same_frames(metrics, scorewatch.evaluate("predictions"))
 
 
 def test_more_objects_than_a_page_and_a_rewrite_of_the_same_size(bucket, upload, s3_client):

@@ -102,10 +102,12 @@ def _sources(location: str, columns: Columns) -> list[Source]:
         kind = _kind(hidden or file)
         if kind is LEFTOVER:
             continue
-        keys = _keys(entry.path.rpartition("/")[0])
+        path = entry.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        keys = _keys(path.rpartition("/")[0])
         source = ParquetSource(
-            name=folder.name(entry.path),
-            path=entry.path,
+            name=folder.name(path),
+            path=path,
+            real_path=entry.path,
             size=entry.size,
             version=entry.version,
             keys=keys,

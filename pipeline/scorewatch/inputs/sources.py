@@ -73,13 +73,14 @@ def has_column(source: Source, name: str) -> bool:
 @dataclass(eq=False, kw_only=True)
 class ParquetSource(Source):
     folder: Folder
+    real_path: str = ""  # `path` is stored, so bytes that are not UTF-8 are escaped there
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
         if self.error:
             raise InputError(self.error)
         try:
-            with self.folder.open(self.path, self.size) as handle:
+            with self.folder.open(self.real_path, self.size) as handle:
                 yield handle
         except _Ambiguous as error:
             raise InputError(f"{self.name}: {error}") from None

@@ -15,14 +15,14 @@ import numpy as np
 
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.reading import read_rows
+from scorewatch.job.naming import with_names
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
 from scorewatch.metrics import binary, multiclass, notes
 from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.metrics.features import feature_counts
-from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array, Scratch, Spool
-from scorewatch.sheets import Coded, Sheet, constant, day_numbers, height, numbers, picked, text, text_of
+from scorewatch.sheets import Sheet
 
 log = logging.getLogger(__name__)
 REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
@@ -139,55 +139,17 @@ def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Any], None]
         tables = multiclass.evaluate(sample) if settings.classes else binary.evaluate(sample, detail)
     if features is not None:
         tables["feature_counts"] = features
-    metrics, sound = tables["metrics"], [unit for unit in range(findings.units) if unit not in findings.faults]
-    wholes = picked({name: metrics[name] for name in (*ROW_COUNTS, "note")}, np.array(sound, np.intp))
-    for unit, note in zip(sound, text(wholes, "note").tolist()):
+    counts = {}
+    for unit, (note, *figures) in _wholes(tables["metrics"], findings):
+        counts[unit] = {name: None if math.isnan(value) else value for name, value in zip(ROW_COUNTS, figures)}
         for told in (notes.DECISIONS, notes.OFF_SUM):
             if note and told in note:
                 remarks.noted.setdefault(told, set()).add(task.units[unit].model)
-    figures = zip(*(numbers(wholes, name).tolist() for name in ROW_COUNTS))
-    counts = {
-        unit: {name: None if math.isnan(value) else value for name, value in zip(ROW_COUNTS, row)}
-        for unit, row in zip(sound, figures)
-    }
-    return Evaluated(
-        _named(tables if detail else {"metrics": metrics}, sample, task, findings), findings.faults, remarks, counts
-    )
+    named = with_names(tables if detail else {"metrics": tables["metrics"]}, sample, task, findings)
+    return Evaluated(named, findings.faults, remarks, counts)
 
 
-def _named(tables: Tables, sample: Sample, task: Task, findings: Findings) -> Tables:
-    """Replace group and class numbers by keys and names, and leave out empty groups and the units that failed."""
-    unit = numbers(sample.keys, "unit")
-    keys: Sheet = {
-        "model": text_of([one.model for one in task.units]).take(unit),
-        **{name: sample.keys[name] for name in GROUP},
-    }
-    if dates := [one.date for one in task.units if one.date]:  # all units have one, or none has
-        keys["date"] = day_numbers(dates).take(unit)
-    sound = (numbers(tables["metrics"], "n_rows") > 0) | (np.arange(len(unit)) < findings.units)
-    if findings.faults:
-        sound &= ~np.isin(unit, list(findings.faults))
-    names = text_of(
-        [name for number in range(findings.units) for name in findings.classes.names(number)] if len(tables) > 1 else []
-    )
-    named = {"metrics": _in_order(tables.pop("metrics") | keys, sound, sample, task)}
-    for table, sheet in tables.items():
-        sheet = sheet if sound.all() else picked(sheet, np.flatnonzero(sound.take(numbers(sheet, "group"))))
-        group = numbers(sheet, "group").astype(np.intp)
-        if "class" in sheet:
-            sheet["position"] = sheet["class"]
-        for column in {"class", "actual", "predicted"} & sheet.keys():
-            sheet[column] = names.take(unit.take(group) * (len(names) // findings.units) + numbers(sheet, column))
-        named[table] = sheet | picked(keys, group)
-    return named
-
-
-def _in_order(metrics: Sheet, sound: Array, sample: Sample, task: Task) -> Sheet:
-    unit = numbers(sample.keys, "unit")
-    if any(one.note for one in task.units):
-        metrics["note"] = notes.joined(Coded(unit, [one.note for one in task.units]), text(metrics, "note"))
-    slicing = np.arange(len(sample.groups)).repeat(list(sample.groups.values()))
-    order = np.lexsort((text(metrics, "slice_value").codes, slicing, unit))
-    metrics = picked(metrics, order[sound.take(order)])
-    made_by = {"score_type": task.settings.score_type, "settings": task.settings.id}
-    return metrics | {name: constant(value, height(metrics)) for name, value in made_by.items()}
+def _wholes(metrics: Sheet, findings: Findings) -> Iterable[tuple[int, tuple[Any, ...]]]:
+    """Each unit that did not fail, with its note and ROW_COUNTS. The first groups are the whole units."""
+    sound = [unit for unit in range(findings.units) if unit not in findings.faults]
+    return zip(sound, zip(*(metrics[name].take(np.array(sound, np.intp)).tolist() for name in ("note", *ROW_COUNTS))))
