@@ -26,6 +26,7 @@ def test_cells_stay_text_and_blanks_are_null():
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        ("Scores\n" + CLEAN).replace("\n", "\r"),
         CLEAN.replace(",", ", ").replace("label", "Label"),
         "Exported predictions\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFALSE,").replace("\n,", "\nNA,"),

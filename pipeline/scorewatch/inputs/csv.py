@@ -29,8 +29,8 @@ class CsvSource(Source):
     label: str
 
     @cached_property
-    def _header(self) -> tuple[int, str, list[str]]:
-        """The lines above the header, the separator, and the names."""
+    def _header(self) -> tuple[int, str, list[str], str]:
+        """The lines above the header, the separator, the names, and what ends a line."""
         if self.size > SIZE_LIMIT:
             raise InputError(
                 f"{self.name}: a CSV file is read whole, so it may be at most 4 GB. Convert it to Parquet."
@@ -40,14 +40,16 @@ class CsvSource(Source):
                 head = file.read(1_000_000).decode("utf-8-sig", errors="replace")
         except OSError as error:
             raise InputError(f"{self.name}: cannot be read ({error}).") from error
-        if "\0" in head or ("\r" in head and "\n" not in head):
-            raise InputError(f'{self.name}: is not UTF-8 text with ordinary line ends. Save it as "CSV UTF-8".')
-        lines = itertools.islice(io.StringIO(head, newline="\n"), HEADER_SEARCH_LINES)
+        if "\0" in head:
+            raise InputError(f'{self.name}: is not UTF-8 text. Save it as "CSV UTF-8".')
+        line_end = "\n" if "\n" in head else "\r"
+        lines = itertools.islice(io.StringIO(head, newline=line_end), HEADER_SEARCH_LINES)
         splits = [
             (
                 number,
                 separator,
                 next(csv.reader([line.replace("\r", "")[:100_000]], delimiter=separator, skipinitialspace=True), []),
+                line_end,
             )
             for number, line in enumerate(lines)
             for separator in SEPARATORS
@@ -63,11 +65,16 @@ class CsvSource(Source):
         return self._header[2]
 
     def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
-        skipped, separator, names = self._header
+        skipped, separator, names, line_end = self._header
         found = self._located(wanted, names)
         try:
             cells = pl.read_csv(
-                self.folder.fetch(self.path), separator=separator, skip_lines=skipped, infer_schema=False, glob=False
+                self.folder.fetch(self.path),
+                separator=separator,
+                eol_char=line_end,
+                skip_lines=skipped,
+                infer_schema=False,
+                glob=False,
             )
         except pl.exceptions.PolarsError as error:
             raise InputError(
