@@ -14,11 +14,11 @@ from scorewatch.errors import ScorewatchError
 
 
 class Processes(ThreadPoolExecutor):
-    """Each thread hands its task to a helper, except one at a time, which runs it here and so copies nothing."""
+    """A task runs here, where nothing need be copied, unless one already does. It then goes to a helper."""
 
     def __init__(self, count: int) -> None:
         super().__init__(count)
-        self._here = threading.Lock()
+        self._here, self._busy_here = ThreadPoolExecutor(1), threading.Lock()  # one thread, so one heap to reuse
         self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
         self._helpers.submit(int)  # forks them all, while there is no other thread and no lock on the store
 
@@ -26,11 +26,11 @@ class Processes(ThreadPoolExecutor):
         return super().submit(self._run, function, *args, **kwargs)
 
     def _run(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-        if self._here.acquire(blocking=False):
+        if self._busy_here.acquire(blocking=False):
             try:
-                return function(*args, **kwargs)
+                return self._here.submit(function, *args, **kwargs).result()
             finally:
-                self._here.release()
+                self._busy_here.release()
         try:
             return self._helpers.submit(function, *args, **kwargs).result()
         except BrokenProcessPool:
@@ -40,6 +40,7 @@ class Processes(ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait, cancel_futures=cancel_futures)
+        self._here.shutdown(wait)
         self._helpers.shutdown(wait)
 
 

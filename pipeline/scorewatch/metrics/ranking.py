@@ -175,11 +175,12 @@ class Sweep:
 def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array:
     """Average precision's step sum for the negative class, whose best rows have the lowest scores."""
     new = ranked.new_score
-    bounds = np.flatnonzero(new).astype(np.int32) if ranked.any_ties else np.arange(len(new), dtype=np.int32)
+    runs = np.flatnonzero(new) if ranked.any_ties else None
+    bounds = np.arange(len(new), dtype=np.int32) if runs is None else runs.astype(np.int32)
     starts = np.searchsorted(bounds, ranked.starts.astype(np.int32))
     sizes = np.diff(starts)
     if ranked.weight is None:
-        negatives_before = bounds - (ranked.positives_before[new] if ranked.any_ties else ranked.positives_before)
+        negatives_before = bounds - (ranked.positives_before if runs is None else gather(ranked.positives_before, runs))
         negatives = np.diff(negatives_before)
         found, flagged = (_spread(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
     else:
@@ -190,6 +191,7 @@ def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array
     if elsewhere:
         lower = elsewhere.below + elsewhere.tied
         found, flagged = found + _spread(lower[:, 0], sizes), flagged + _spread(lower.sum(axis=1), sizes)
-    precision = found / flagged
+    precision = found.astype(float, copy=False)
+    precision /= flagged
     precision *= negatives
     return np.add.reduceat(precision, starts[:-1])
