@@ -28,7 +28,7 @@ class Budget:
     @property
     def whole_rows(self) -> int:
         """As many rows as one thread sweeps at once."""
-        return max(1000, min(1_250_000, self.memory // 2 // self.threads // WORKING_BYTES_PER_ROW))
+        return max(1000, min(2_500_000, self.memory // 2 // self.threads // WORKING_BYTES_PER_ROW))
 
     @property
     def rows_at_once(self) -> int:
