@@ -12,6 +12,8 @@ from typing import Any
 from scorewatch.budget import Result
 from scorewatch.errors import ScorewatchError
 
+STOPS = {signal.SIGINT, signal.SIGTERM}
+
 
 class Processes(ThreadPoolExecutor):
     """A task runs here, where nothing need be copied, unless one already does. It then goes to a helper."""
@@ -20,7 +22,11 @@ class Processes(ThreadPoolExecutor):
         super().__init__(count)
         self._here, self._busy_here = ThreadPoolExecutor(1), threading.Lock()  # one thread, so one heap to reuse
         self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
-        self._helpers.submit(int)  # forks them all, while there is no other thread and no lock on the store
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)  # a helper must not run the driver's handlers
+        try:
+            self._helpers.submit(int)  # forks them all, while there is no other thread and no lock on the store
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def submit(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         return super().submit(self._run, function, *args, **kwargs)
@@ -54,4 +60,5 @@ def _settle_in() -> None:
     threading.Thread(target=end_with_the_driver, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what an interrupt means
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
     os.environ.setdefault("POLARS_MAX_THREADS", "2")
