@@ -47,9 +47,6 @@ class Batch:
     def columns(self) -> frozenset[str]:
         return frozenset(self.table.column_names)
 
-    def file_of(self, row: int) -> Source:
-        return self.files[row]
-
     def has(self, name: str) -> bool:
         return name in self.columns or name.casefold() in self.files.values[0].keys
 

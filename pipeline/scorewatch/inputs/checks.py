@@ -91,7 +91,7 @@ class BatchCheck:
         bad = np.flatnonzero(mask)
         units, firsts = np.unique(self.unit[bad], return_index=True)
         for unit, row in zip(units.tolist(), bad[firsts].tolist()):
-            self.findings.faults.setdefault(unit, describe(row, self.batch.file_of(row)))
+            self.findings.faults.setdefault(unit, describe(row, self.batch.files[row]))
 
     def _blame_values(self, mask: Array, name: str, advice: str) -> None:
         if mask.any():

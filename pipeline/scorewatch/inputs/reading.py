@@ -38,7 +38,7 @@ def read_rows(
         if unwanted in units:
             for code in np.flatnonzero(np.bincount(places.codes[unit == unwanted])).tolist():
                 if isinstance(problem := places.values[code], str):
-                    file_failed(batch.file_of(int(np.argmax(places.codes == code))), problem)
+                    file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
             batch, unit = batch.only(unit < unwanted), unit[unit < unwanted]
         try:
             return BatchCheck(findings, batch, unit).rows() if len(batch) else None

@@ -15,7 +15,7 @@ from scorewatch.job.plan import Selection, fingerprint
 from scorewatch.job.prune import remove
 from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.settle import Written
-from scorewatch.job.state import State, in_order, survey_records, utc_now
+from scorewatch.job.state import State, sorted_records, survey_records, utc_now
 from scorewatch.job.tasks import Task, Unit
 from scorewatch.lazy import pl
 from scorewatch.results.store import Store
@@ -133,7 +133,7 @@ class Books:
 
     def write(self) -> None:
         shelf = self._store.shelf
-        shelf.replace("partitions", in_order(self.records))
+        shelf.replace("partitions", sorted_records(self.records))
         if self._eroded != self._eroded_stored:
             shelf.replace("_eroded", [partition._asdict() for partition in sorted(self._eroded)])
             self._eroded_stored = set(self._eroded)

@@ -8,7 +8,7 @@ from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.periods import bounds, mark_of
 from scorewatch.job.plan import Records, Selection
-from scorewatch.job.state import by_model, in_order, read_records, require_models
+from scorewatch.job.state import by_model, read_records, require_models, sorted_records
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
@@ -28,9 +28,9 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
                 store.shelf.files = [file for file in store.shelf.files if not (file.origin and file.origin.gone)]
             if selection:
                 store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()).to_dicts())
-            store.shelf.replace("partitions", in_order(records))
+            store.shelf.replace("partitions", sorted_records(records))
             store.commit()
-    return TABLES["partitions"].frame(in_order(removed)).select("model", "date", "n_rows")
+    return TABLES["partitions"].frame(sorted_records(removed)).select("model", "date", "n_rows")
 
 
 def remove(store: Store, records: Records, partitions: set[Partition], pruned: bool = False) -> None:

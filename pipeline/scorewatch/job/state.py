@@ -69,7 +69,7 @@ def by_model(records: Records) -> dict[str, Records]:
     return grouped
 
 
-def in_order(records: Records) -> list[Record]:
+def sorted_records(records: Records) -> list[Record]:
     return [records[partition] for partition in sorted(records)]
 
 

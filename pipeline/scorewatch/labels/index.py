@@ -29,14 +29,14 @@ class IdIndex:
         np.cumsum(np.bincount(slots >> 32, minlength=2**bits), out=self._starts[1:])
         self._rows = np.bitwise_and(slots, 2**32 - 1, out=slots)
         self._ids = {name: ids[name].take(self._rows) for name in ("key", "check")}
+        self._any_text = bool(self._ids["check"].any())
 
     def find(self, ids: Rows) -> tuple[Array, Array]:
         """Every pair of equal ids: its row among these, and its row among the indexed."""
         slots = scrambled(ids["key"]) >> self._shift
         starts, stops = self._starts.take(slots), self._starts[1:].take(slots)
         asked, held = np.arange(len(slots)).repeat(stops - starts), spans(starts, stops)
-        for name, column in self._ids.items():
-            if column.any() or ids[name].any():
-                equal = np.flatnonzero(column.take(held) == ids[name].take(asked))
-                asked, held = asked.take(equal), held.take(equal)
+        for name in ("key", "check") if self._any_text or ids["check"].any() else ("key",):
+            equal = np.flatnonzero(self._ids[name].take(held) == ids[name].take(asked))
+            asked, held = asked.take(equal), held.take(equal)
         return asked, self._rows.take(held)
