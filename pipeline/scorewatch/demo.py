@@ -1,11 +1,11 @@
 """Made-up predictions of three models, with late labels and one planted incident."""
 
 import datetime as dt
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from scorewatch.errors import UsageError
 
@@ -37,8 +37,7 @@ cost = { fp = 1, fn = 8 }
 """
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     rows: int
     mean_logit: float
     spread: float

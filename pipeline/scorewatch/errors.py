@@ -1,6 +1,5 @@
 """Failures that a user can act on. Each carries its exit code."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -23,6 +22,8 @@ class UsageError(ScorewatchError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
     return f" (the nearest is {nearest[0]!r})" if nearest else ""
 

@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from scorewatch.budget import Budget, Item, Result, in_order
 from scorewatch.config.settings import Execution
@@ -20,8 +21,7 @@ RESIDENT_BYTES = 200_000_000
 HELPER_BYTES = 80_000_000  # the same for each forked process, less what it shares
 
 
-@dataclass(frozen=True)
-class Workers:
+class Workers(Struct, frozen=True):
     executor: Executor
     count: int
     memory: int

@@ -4,9 +4,11 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 from scorewatch.budget import Result
@@ -15,13 +17,15 @@ from scorewatch.errors import ScorewatchError
 STOPS = {signal.SIGINT, signal.SIGTERM}
 
 
-class Processes(ThreadPoolExecutor):
+class Processes(Executor):
     """A task runs here, where nothing need be copied, unless one already does. It then goes to a helper."""
 
     def __init__(self, count: int) -> None:
-        super().__init__(count)
-        self._here, self._busy_here = ThreadPoolExecutor(1), threading.Lock()  # one thread, so one heap to reuse
+        self._count, self._lock = count, threading.Lock()
+        self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._here = ThreadPoolExecutor(1)  # one thread, so one heap to reuse
         self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
+        self._load = Counter[Executor]()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)  # a helper must not run the driver's handlers
         try:
             self._helpers.submit(int)  # forks them all, while there is no other thread and no lock on the store
@@ -29,25 +33,53 @@ class Processes(ThreadPoolExecutor):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def submit(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        return super().submit(self._run, function, *args, **kwargs)
+        promised = Future[Result]()
+        self._waiting.append((promised, partial(function, *args, **kwargs)))
+        self._deal()
+        return promised
 
-    def _run(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-        if self._busy_here.acquire(blocking=False):
+    def _with_room(self) -> Executor | None:
+        """Until the tasks run out, each helper has its next at hand: the driver may be too busy to send one."""
+        if not self._load[self._here]:
+            return self._here
+        each = 2 if len(self._waiting) >= self._count else 1
+        return self._helpers if self._load[self._helpers] < each * (self._count - 1) else None
+
+    def _deal(self) -> None:
+        while True:
+            with self._lock:
+                if not (self._waiting and (pool := self._with_room())):
+                    return
+                promised, task = self._waiting.popleft()
+                if not promised.set_running_or_notify_cancel():
+                    continue
+                self._load[pool] += 1
             try:
-                return self._here.submit(function, *args, **kwargs).result()
-            finally:
-                self._busy_here.release()
-        try:
-            return self._helpers.submit(function, *args, **kwargs).result()
-        except BrokenProcessPool:
-            raise ScorewatchError(
-                "A worker process was killed, probably for lack of memory. Set a lower memory_limit under [execution]."
-            ) from None
+                pool.submit(task).add_done_callback(partial(self._done, pool, promised))
+            except RuntimeError as error:  # the pool is broken, or shut down
+                promised.set_exception(_explained(error))
+
+    def _done(self, pool: Executor, promised: Future[Any], done: Future[Any]) -> None:
+        with self._lock:
+            self._load[pool] -= 1
+        if error := done.exception():
+            promised.set_exception(_explained(error))
+        else:
+            promised.set_result(done.result())
+        if not isinstance(error, BrokenProcessPool):  # a pool may hold its own lock while it breaks
+            self._deal()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        super().shutdown(wait, cancel_futures=cancel_futures)
         self._here.shutdown(wait)
         self._helpers.shutdown(wait)
+
+
+def _explained(error: BaseException) -> BaseException:
+    if isinstance(error, BrokenProcessPool):
+        return ScorewatchError(
+            "A worker process was killed, probably for lack of memory. Set a lower memory_limit under [execution]."
+        )
+    return error
 
 
 def _settle_in() -> None:

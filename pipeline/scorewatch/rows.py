@@ -5,10 +5,10 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -36,8 +36,7 @@ def concat(parts: Sequence[Rows]) -> Rows:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-@dataclass(frozen=True)
-class _OnDisk:
+class _OnDisk(Struct, frozen=True):
     file: IO[bytes]
     offset: int
     dtype: np.dtype[Any]
@@ -51,8 +50,7 @@ class _OnDisk:
         )
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(Struct, frozen=True):
     """Spooled rows, in memory or on disk."""
 
     columns: dict[str, Array | _OnDisk]

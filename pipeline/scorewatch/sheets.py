@@ -2,10 +2,10 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.rows import Array
 
@@ -13,8 +13,7 @@ EPOCH = dt.date(1970, 1, 1)
 Value = TypeVar("Value", covariant=True)
 
 
-@dataclass(frozen=True)
-class Coded(Generic[Value]):
+class Coded(Struct, Generic[Value], frozen=True):
     """A column as small integers into a list of values, which may repeat or go unused."""
 
     codes: Array

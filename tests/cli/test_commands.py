@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import typer.main
 from sklearn.metrics import classification_report
 
 import scorewatch
-from scorewatch.cli.main import app
+from scorewatch.cli.main import COMMANDS, program
 from support import CLASSES, cli, day, many_classes, predictions, put, same, same_frames, sklearn_metrics, whole
 
 A = predictions(seed=1)
@@ -124,13 +122,14 @@ def test_the_demo_finds_and_explains_its_incident():
 
 
 def test_every_help_has_an_example():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(program(COMMANDS)).commands.items():
         assert f"  scorewatch {name}" in command.help.partition("Example")[2]
 
 
 def test_help_loads_no_heavy_library():
-    probe = "import sys, scorewatch.cli.main; print({'polars', 'numpy', 'pyarrow', 'duckdb'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
+    log = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert loaded & {"typer", "polars", "numpy", "pyarrow", "duckdb"} == {"typer"}
 
 
 def test_init_never_guesses_between_the_classes_probabilities():

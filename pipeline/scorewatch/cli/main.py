@@ -3,31 +3,45 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import logging
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 import scorewatch
-from scorewatch.cli import evaluating, monitoring, nightly, querying, starting
-from scorewatch.cli.options import register
 from scorewatch.cli.terminal import LogLines
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-register(
-    app, [starting.demo, starting.init, evaluating.eval_, nightly.run, nightly.status, querying.sql, querying.views]
-)
-register(app, [evaluating.compare, monitoring.check, monitoring.alerts, monitoring.explain, monitoring.backtest])
-register(app, [monitoring.report, nightly.prune])
+# Each command, in the order of the help, and the module that holds it.
+COMMANDS = {
+    **dict.fromkeys(["demo", "init"], "starting"),
+    "eval": "evaluating",
+    **dict.fromkeys(["run", "status"], "nightly"),
+    **dict.fromkeys(["sql", "views"], "querying"),
+    "compare": "evaluating",
+    **dict.fromkeys(["check", "alerts", "explain", "backtest", "report"], "monitoring"),
+    "prune": "nightly",
+}
+
+
+def program(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=about,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        module = importlib.import_module(f"scorewatch.cli.{COMMANDS[name]}")
+        command = getattr(module, "eval_" if name == "eval" else name)
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -36,7 +50,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def about(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -73,7 +86,7 @@ def _exit_code() -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        app()
+        program(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)()  # only the command that is named need load
     except SystemExit as stop:
         return int(stop.code or 0)
     except (scorewatch.ScorewatchError, OSError) as error:
@@ -87,10 +100,6 @@ def _exit_code() -> int:
 def main() -> None:
     _tune_process()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Typer inspects every command before it runs one.
-    app.registered_commands = [
-        one for one in app.registered_commands if [one.name] == sys.argv[1:2]
-    ] or app.registered_commands
     code = _exit_code()
     if "distributed" in sys.modules:
         sys.exit(code)  # Dask cleans up as the interpreter ends

@@ -2,12 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 
@@ -64,8 +63,3 @@ def with_flags(*shown: str) -> Callable[[Callable[..., None]], Callable[..., Non
         return collected
 
     return decorate
-
-
-def register(app: typer.Typer, commands: Iterable[Callable[..., None]]) -> None:
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), short_help=(command.__doc__ or "").partition("\n")[0])(command)

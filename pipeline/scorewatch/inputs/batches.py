@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from scorewatch.arrow import to_arrow
 from scorewatch.config.settings import Config
@@ -33,8 +33,7 @@ class Partition(NamedTuple):
         return f"{self.model} {self.date}" if self.date else self.model
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True, dict=True):
     """All its files have the same columns, types and folder keys."""
 
     table: Any

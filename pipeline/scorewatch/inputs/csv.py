@@ -6,7 +6,6 @@ import csv
 import io
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,8 +21,7 @@ HEADER_SEARCH_LINES = 30
 SIZE_LIMIT = 4_000_000_000
 
 
-@dataclass(eq=False, kw_only=True)
-class CsvSource(Source):
+class CsvSource(Source, kw_only=True, dict=True):
     folder: Folder
     anchors: tuple[str, ...]  # columns that mark the header row
     label: str

@@ -4,10 +4,10 @@ import datetime as dt
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from msgspec import Struct, field
 
 from scorewatch.config.settings import Config, digest
 from scorewatch.errors import InputError
@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 Surveys = Mapping[str, tuple[str, list[Place]]]  # path -> the version surveyed, and what it held
 
 
-@dataclass
-class Inventory:
+class Inventory(Struct):
     partitions: dict[Partition, list[Source]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)  # about rows that belong to no known partition
     surveys: dict[str, tuple[str, list[Place]]] = field(default_factory=dict)

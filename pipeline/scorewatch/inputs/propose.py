@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from msgspec import Struct, field
 
 from scorewatch.config.settings import Columns
 from scorewatch.errors import InputError
@@ -35,8 +35,7 @@ NAMES = {
 }
 
 
-@dataclass
-class Proposal:
+class Proposal(Struct):
     columns: dict[str, str] = field(default_factory=dict)  # role -> name
     label_counts: Counter[str] = field(default_factory=Counter)
     score_range: tuple[float, float] | None = None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import Struct, field
 
 from scorewatch.errors import InputError
 from scorewatch.lazy import pl
@@ -19,8 +19,7 @@ OUR_MARK = "scorewatch"  # a key in the footer of the files that `--out` writes
 Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
 
 
-@dataclass(eq=False, kw_only=True)
-class Source:
+class Source(Struct, eq=False, kw_only=True):
     name: str
     path: str = ""
     size: int = 0
@@ -70,8 +69,7 @@ def has_column(source: Source, name: str) -> bool:
     return name.casefold() in source.keys or _folded(name) in map(_folded, source.columns())
 
 
-@dataclass(eq=False, kw_only=True)
-class ParquetSource(Source):
+class ParquetSource(Source, kw_only=True):
     folder: Folder
     real_path: str = ""  # `path` is stored, so bytes that are not UTF-8 are escaped there
 
@@ -108,6 +106,7 @@ class ParquetSource(Source):
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
             arrow_extensions_enabled=True,
+            pre_buffer=isinstance(handle, pa.PythonFile),  # it joins requests to S3, and only slows a disk
             buffer_size=0 if self.size < 32_000_000 else 64_000,
         )
         return reader
@@ -184,8 +183,7 @@ def _renamed(table: Any, found: dict[str, str]) -> Any:
     return table.select(list(found.values())).rename_columns(list(found))
 
 
-@dataclass(eq=False, kw_only=True)
-class TableSource(Source):
+class TableSource(Source, kw_only=True):
     """A Polars, pandas or Arrow table. Only the wanted columns are converted."""
 
     table: Any

@@ -5,10 +5,10 @@ import datetime as dt
 import importlib
 import logging
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from scorewatch.arrow import frame_of
 from scorewatch.budget import Budget, in_threads
@@ -69,8 +69,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
         return _Pairing((a, b), dates, first, second, budget).differences()
 
 
-@dataclass
-class _Pairing:
+class _Pairing(Struct):
     models: tuple[str, str]
     dates: list[dt.date | None]
     a: Sample

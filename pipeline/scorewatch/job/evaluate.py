@@ -7,11 +7,11 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.reading import read_rows
@@ -29,8 +29,7 @@ REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is
 ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
 
 
-@dataclass
-class Remarks:
+class Remarks(Struct):
     """What the user should hear of, gathered over tasks so that each thing is said once."""
 
     missing: dict[str, set[str]] = field(default_factory=dict)  # a slice or feature -> the files that lack it
@@ -63,8 +62,7 @@ class Remarks:
             )
 
 
-@dataclass
-class Evaluated:
+class Evaluated(Struct):
     tables: Tables
     faults: dict[int, str]  # by unit
     remarks: Remarks

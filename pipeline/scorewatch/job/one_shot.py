@@ -4,12 +4,12 @@ import contextlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 
 from scorewatch import executors
 from scorewatch.arrow import to_frame
@@ -30,8 +30,7 @@ Sink = Callable[[Any], None]  # takes the rows of `metrics` in order, as Arrow t
 SINK_ROWS = 5000
 
 
-@dataclass
-class Evaluation:
+class Evaluation(Struct):
     metrics: Any  # an Arrow table; empty if its rows went to a sink
     details: Tables  # for a single group, on request: the other tables
     rows: Counter[str]  # n_unlabelled and n_invalid

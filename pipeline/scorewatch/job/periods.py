@@ -4,7 +4,8 @@ import calendar
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from scorewatch.config.settings import Config, digest
 from scorewatch.inputs.batches import Partition
@@ -12,8 +13,7 @@ from scorewatch.job.plan import Records
 from scorewatch.job.tasks import Unit
 
 
-@dataclass(frozen=True)
-class StalePeriod:
+class StalePeriod(Struct, frozen=True):
     unit: Unit
     made_from: str
     unavailable: tuple[dt.date, ...]  # days whose rows cannot be read again; if any, stored counts stand in

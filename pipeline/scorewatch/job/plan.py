@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from scorewatch.config.settings import Config, digest
 from scorewatch.inputs.batches import Partition
@@ -16,8 +17,7 @@ from scorewatch.lazy import pl
 Records = dict[Partition, dict[str, Any]]  # the rows of the `partitions` table
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     first: dt.date | None = None
     last: dt.date | None = None
     models: Sequence[str] = ()
@@ -34,8 +34,7 @@ class Selection:
         return within & pl.col("model").is_in(list(self.models)) if self.models else within
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     stale: dict[Partition, str] = field(default_factory=dict)  # selected or not, each with its reason
     current: set[Partition] = field(default_factory=set)  # its input is there, and is what the results came from
     eroded: set[Partition] = field(default_factory=set)  # some or all of its input was deleted, so its results stand

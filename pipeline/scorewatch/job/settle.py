@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, field
 
 from scorewatch.arrow import to_arrow
 from scorewatch.job import restatements
@@ -24,8 +24,7 @@ from scorewatch.sheets import Sheet, Text, constant, day_numbers, picked, text, 
 DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
 
 
-@dataclass
-class Written:
+class Written(Struct):
     files: list[StoredFile]
     counts: dict[int, dict[str, Any]]
     faults: dict[int, str]
@@ -60,8 +59,7 @@ def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
         yield model, np.flatnonzero(models.codes == code) if len(models.values) > 1 else None
 
 
-@dataclass
-class Settlement:
+class Settlement(Struct):
     model: str
     shelf: Shelf  # the model's files so far
     run_id: str

@@ -2,7 +2,8 @@
 
 import datetime as dt
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from scorewatch.config.settings import Config
 from scorewatch.errors import UsageError, suggestion
@@ -21,8 +22,7 @@ def utc_now() -> dt.datetime:
     return dt.datetime.now(dt.UTC).replace(tzinfo=None)
 
 
-@dataclass
-class State:
+class State(Struct):
     inventory: Inventory
     ledger: Ledger
     records: Records

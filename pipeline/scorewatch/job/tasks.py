@@ -3,7 +3,8 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Config, Settings
@@ -18,8 +19,7 @@ TASK_BYTES = 4_000_000
 TASK_UNITS = 2000  # bounds the results that a task holds
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(Struct, frozen=True):
     """What one set of results describes: a partition, or a week or month of them."""
 
     model: str
@@ -38,8 +38,7 @@ class Unit:
         return self.model, self.date or dt.date.min
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     units: list[Unit]
     files: dict[Source, list[Partition]]
     config: Config

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct, field
 
 from scorewatch.arrow import to_sheet
 from scorewatch.budget import Budget, in_threads
@@ -39,8 +39,7 @@ def by_id(spool: Spool, buckets: int, threads: int) -> Iterator[list[Rows]]:
         yield list(target.drain())
 
 
-@dataclass
-class LabelJoin:
+class LabelJoin(Struct):
     parts: Sequence[Part]
     location: str
     models: Sequence[str]  # of each unit

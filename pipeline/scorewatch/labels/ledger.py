@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from scorewatch.config.settings import Columns, Config, Settings, digest
 from scorewatch.errors import InputError
@@ -51,8 +51,7 @@ def owner_of(config: Config, model: str) -> str | None:
     return None if LabelTable.of(config.of(model)) == LabelTable.of(config) else model
 
 
-@dataclass
-class Ledger:
+class Ledger(Struct):
     parts: list[Part] = field(default_factory=list)
     touched: set[Partition] = field(default_factory=set)  # stored partitions whose labels have changed
     problems: list[str] = field(default_factory=list)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from scorewatch.arrow import to_frame
@@ -20,8 +20,7 @@ ID = ["key", "check"]
 JOIN_BYTES_PER_ROW = 400
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """A stored file of ids, with the shelf that can load it."""
 
     shelf: Shelf

@@ -1,18 +1,17 @@
 """Every metric, once: its meaning, direction and, for a ratio of counts, the formula that NumPy and DuckDB share."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.rows import Array
 
 Z95 = 1.959963984540054  # the normal distribution's 97.5% point
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Struct, frozen=True):
     name: str
     title: str
     meaning: str

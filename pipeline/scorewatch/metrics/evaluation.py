@@ -1,10 +1,10 @@
 """What two-class and multiclass evaluation share: their input, and the count of rows left out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Settings
@@ -18,8 +18,7 @@ from scorewatch.sheets import Sheet
 Tables = dict[str, Sheet]
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Struct, frozen=True, dict=True):
     """Checked rows: `label`, `score` (or `score:0`, `score:1`, ...), any `weight`, and a column a slicing."""
 
     spool: Spool

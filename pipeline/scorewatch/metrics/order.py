@@ -1,11 +1,11 @@
 """Put rows in the order that every ranking metric needs: by group, then from the highest score, positives first."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.rows import Array, Rows
 
@@ -67,8 +67,7 @@ def spans(starts: Array, stops: Array) -> Array:
     return positions
 
 
-@dataclass
-class Ranked:
+class Ranked(Struct, dict=True):
     """Rows already in score order, seen group by group. Columns are gathered when first asked for."""
 
     rows: Rows

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics.order import Ranked, by_score, count_up_to
@@ -15,8 +15,7 @@ Census = dict[str, Array]  # for each group column: [group, class] -> weight
 MOST_SIEVES = 8  # each reads every row
 
 
-@dataclass(frozen=True)
-class Elsewhere:
+class Elsewhere(Struct, frozen=True):
     """Each group's weight outside a piece, as [group, class]."""
 
     above: Array
@@ -24,8 +23,7 @@ class Elsewhere:
     below: Array
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     rows: Rows
     elsewhere: dict[str, Elsewhere] | None = None
 

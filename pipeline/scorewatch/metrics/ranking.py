@@ -4,9 +4,8 @@ A *step* is a score that a positive has: its positives, the negatives tied with 
 negatives down to the next step. A gap's rows all rank alike, so the work grows with the positives.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.metrics.order import Ranked, gather, spans, sums_before
 from scorewatch.metrics.pieces import Elsewhere
@@ -20,8 +19,7 @@ def _spread(per_group: Array, sizes: Array) -> Array:
     return per_group if len(per_group) == 1 else np.repeat(per_group, sizes)
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     """Most steps are one positive and its gap. The rest, and each group's first, are `shared` and listed apart."""
 
     bounds: Array  # each step's first row, and last the number of rows

@@ -3,10 +3,10 @@
 Arrays are [date, series], and NaN is unusable.
 """
 
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.rows import Array
 
@@ -19,8 +19,7 @@ WEEKEND = np.arange(7) >= 5
 CALENDARS = [np.ones((7, 7)), np.equal.outer(WEEKEND, WEEKEND).astype(float), np.eye(7)]
 
 
-@dataclass(frozen=True)
-class Normal:
+class Normal(Struct, frozen=True):
     """What a baseline says of each series."""
 
     mean: Array  # [weekday, series]
@@ -67,8 +66,7 @@ class Normal:
         return cls(mean, dates, scatter, scatter - sampling, degrees)
 
 
-@dataclass(frozen=True)
-class Deviation:
+class Deviation(Struct, frozen=True):
     expected: Array
     shift: Array
     evidence: Array  # as a standard normal deviate, unsigned

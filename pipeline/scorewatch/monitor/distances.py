@@ -3,9 +3,8 @@
 A `cdf` is [date, group, column], and a reference may be one date for all. Levels and cells, being few, come first.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.metrics.edges import DECILES
 from scorewatch.rows import Array
@@ -15,8 +14,7 @@ ROUNDING = 1e-9
 TINY = 1e-300  # stands for an empty cell under a logarithm
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     cdf: Array  # of the values that are not null
     null_share: Array
     size: Array  # effective rows

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.arrow import frame_of
 from scorewatch.inputs.values import spelt
@@ -18,8 +18,7 @@ CATEGORY_LIMIT = 500
 FEATURE_COLUMNS = ("feature", "category", "value_low", "value_high", "mean", "weight")
 
 
-@dataclass(frozen=True)
-class Distribution:
+class Distribution(Struct, frozen=True):
     """Sparse: one entry for each row of `metrics` and occupied column. One column past the last counts nulls."""
 
     feature: str

@@ -3,10 +3,10 @@
 import datetime as dt
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.config.settings import Settings
 from scorewatch.metrics.groups import ALL
@@ -23,8 +23,7 @@ FIGURES = (
 )
 
 
-@dataclass(frozen=True)
-class Era:
+class Era(Struct, frozen=True):
     """Consecutive dates that share a baseline. All four fields number the model's dates."""
 
     days: Array

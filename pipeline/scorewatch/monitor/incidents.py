@@ -2,10 +2,10 @@
 
 import datetime as dt
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.monitor.deviation import Deviation, Normal, critical, deviation, flagged
 from scorewatch.monitor.series import Family, Watched
@@ -69,8 +69,7 @@ def judge(family: Family, watched: Watched) -> Iterator[Alert]:
             yield alert
 
 
-@dataclass
-class _Day:
+class _Day(Struct, dict=True):
     family: Family
     watched: Watched
     found: Deviation

@@ -1,9 +1,9 @@
 """What is watched: each family of series on a scale where its errors are about normal, and how to speak of it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from scorewatch.monitor.drift import CATEGORY_SEPARATOR, LEVELS, WATCHED_ROWS
 from scorewatch.monitor.estimates import auc_variance
@@ -21,8 +21,7 @@ def _percent(value: float) -> str:
     return f"{value:.1%}"
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(Struct, frozen=True):
     """Arrays are [date, group, point]; group 0 is the whole partition. Only drift has several points."""
 
     kind: str

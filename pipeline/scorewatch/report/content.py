@@ -1,12 +1,12 @@
 """What the page is told of one model: aggregates only, cut to an allowance."""
 
 import contextlib
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from scorewatch.arrow import frame_of
 from scorewatch.config.settings import Settings
@@ -28,8 +28,7 @@ TREND_DATES, LISTED_INCIDENTS, EXPLAINED_INCIDENTS, EXPLAINED_PARTS = 60, 50, 6,
 COVERAGE_DATES = 28
 
 
-@dataclass(frozen=True)
-class Allowance:
+class Allowance(Struct, frozen=True):
     rows: int  # of `metrics`
     counts: int  # of score bins or confusion cells
 

@@ -7,13 +7,12 @@ import contextlib
 import datetime as dt
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import Struct, field
 
 from scorewatch.arrow import to_numpy, to_sheet
 from scorewatch.errors import StoreError
@@ -27,7 +26,7 @@ SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
 
-class IdSpan(msgspec.Struct, frozen=True, array_like=True):
+class IdSpan(Struct, frozen=True, array_like=True):
     """Which ids a file may hold, so that most files need not be opened to look for one."""
 
     least: int | None
@@ -42,7 +41,7 @@ class IdSpan(msgspec.Struct, frozen=True, array_like=True):
         return cls(int(to_numpy(number, null=limits.max).min()), int(to_numpy(number, null=limits.min).max()), any_text)
 
 
-class Origin(msgspec.Struct, frozen=True):
+class Origin(Struct, frozen=True):
     """The label file that a stored file is a copy of."""
 
     owner: str | None  # the model, if it has a label table of its own
@@ -52,7 +51,7 @@ class Origin(msgspec.Struct, frozen=True):
     gone: bool = False
 
 
-class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredFile(Struct, frozen=True, omit_defaults=True):
     table: str
     path: str
     size: int
@@ -64,8 +63,7 @@ class StoredFile(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: Origin | None = None
 
 
-@dataclass
-class Shelf:
+class Shelf(Struct):
     folder: Folder
     generation: int  # the commit that these files build on
     files: list[StoredFile] = field(default_factory=list)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from scorewatch.arrow import to_arrow
 from scorewatch.lazy import pl
@@ -27,8 +27,7 @@ KEYS = ["model", "date", *GROUP]
 PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_monthly"}
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True, dict=True):
     meaning: str
     columns: Columns
     never_null: tuple[str, ...] = ()  # saying so makes a long table quicker to write
