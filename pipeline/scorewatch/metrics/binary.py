@@ -92,12 +92,20 @@ def _sweep(
         elsewhere = piece.around(column, ranked)
         sums = Sweep(ranked, elsewhere).all_sums()
         if column == "unit":
-            sums["graded"] = np.logical_or.reduceat((ranked.score != 0) & (ranked.score != 1), ranked.starts[:-1])
+            sums["graded"] = _graded(ranked)
         if detail:
             sums["negative_precision_sum"] = negative_precision_sum(ranked, elsewhere)
             counts.append(bin_counts(ranked, offsets[column], labelled=True))
         swept.append((ranked.groups + offsets[column], sums))
     return swept, counts, piece.elsewhere is None
+
+
+def _graded(ranked: Ranked) -> Array:
+    """Whether each group has a score other than 0 and 1. Its highest mostly tells."""
+    graded: Array = ~np.isin(ranked.score.take(ranked.starts[:-1]), (0, 1))
+    if graded.all():
+        return graded
+    return np.logical_or.reduceat((ranked.score != 0) & (ranked.score != 1), ranked.starts[:-1])
 
 
 def _count_unlabelled(sample: Sample, bins: BinCollector) -> None:

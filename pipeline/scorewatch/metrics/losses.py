@@ -10,19 +10,21 @@ EPSILON = np.finfo(np.float64).eps
 def log_loss(true_class_probability: Array) -> Array:
     """Overwrites its argument."""
     loss = true_class_probability
-    np.clip(loss, EPSILON, 1 - EPSILON, out=loss)
+    loss.clip(EPSILON, 1 - EPSILON, out=loss)
     np.negative(np.log(loss, out=loss), out=loss)
     return loss
 
 
 def two_class_losses(score: Array, positive: Array) -> dict[str, Array]:
     # The probability of the true class, by arithmetic: `where` stalls on unpredictable labels.
-    true = (score if score.min() >= 0 and score.max() <= 1 else np.clip(score, 0, 1)) - (~positive).view(np.int8)
+    true = (~positive).astype(float)
+    true -= score if score.min() >= 0 and score.max() <= 1 else np.clip(score, 0, 1)
     return {"log_loss": log_loss(np.abs(true, out=true)), "brier": squared_error(score, positive)}
 
 
 def squared_error(score: Array, positive: Array) -> Array:
-    error: Array = score - positive.view(np.int8)
+    error = positive.astype(float)
+    error -= score
     error *= error
     return error
 

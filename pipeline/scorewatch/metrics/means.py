@@ -4,6 +4,7 @@ They are taken once, for the crossing of as many slicings as stays small, and th
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,8 @@ from scorewatch.rows import Array, Rows
 
 # Consecutive rows are added into separate lanes: no addition waits for the last, and rounding errors stay small.
 LANE_ROWS, CACHED_SUMS = 4096, 25_000
+BLOCK_ROWS = 16_384  # whose terms stay in the processor's cache
+Present = dict[str, tuple[Array, Array]]  # for each group column: its groups, and each row's place among them
 
 
 class Cells:
@@ -24,33 +27,62 @@ class Cells:
     def __init__(self, thresholds: list[float], score_bits: frozenset[int]) -> None:
         self.limits = np.array(sorted({*thresholds, *DECILES, np.inf}))
         self.score_bits = score_bits
-        self.first_above = np.searchsorted(self.limits, thresholds) + 1
-        self.decile_starts = np.append(0, np.searchsorted(self.limits, DECILES) + 1)
+        below = self.limits <= np.array(thresholds)[:, None]
+        self.sides = np.stack([below, ~below], axis=1).astype(float)  # [threshold, below or above it, cell]
+        self.decile_ends = np.searchsorted(self.limits, DECILES) + 1
 
 
-def mean_sums(rows: Rows, groups: GroupCounts, cells: Cells, raw: bool) -> Iterator[tuple[str, Array, Sums]]:
+def mean_sums(rows: Rows, groups: GroupCounts, cells: Cells, raw: bool) -> list[tuple[str, Array, Sums]]:
     """For each group column: the groups that have rows, and their sums. `rows` are in score order."""
-    score, positive, weight = rows["score"], rows["positive"], rows.get("weight")
-    values = {"score": score}
-    if not raw:
-        values |= two_class_losses(score, positive)
-    if weight is not None:
-        with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
-            values = {name: value * weight for name, value in values.items()} | {"weight": weight, "square": weight**2}
-    width = 2 * len(cells.limits)
-    place_in_group = cells_of(rows, cells.limits, cells.score_bits) * np.int16(2) + positive
-    present = {column: _renumbered(rows[column], count, len(score) // width) for column, count in groups.items()}
-    for crossing in _crossings(present, len(score) // width // 16):
-        shape = [len(present[column][0]) for column in crossing]
-        place = present[crossing[0]][1].astype(np.min_scalar_type(-math.prod(shape) * width - 1))
-        for column, size in zip(crossing[1:], shape[1:]):
-            place = place * place.dtype.type(size) + present[column][1].astype(place.dtype)
-        grids = _added(place * width + place_in_group, values, math.prod(shape) * width)
-        for axis, column in enumerate(crossing):
-            others = tuple(other for other in range(len(crossing)) if other != axis)
-            with np.errstate(invalid="ignore"):
-                sums = _sums({name: grid.reshape(*shape, -1, 2).sum(others) for name, grid in grids.items()}, cells)
-            yield column, present[column][0], sums
+    size, kinds = len(rows["score"]), 2 * len(cells.limits)
+    kind = cells_of(rows, cells.limits, cells.score_bits) * np.int16(2) + rows["positive"]
+    present = {column: _renumbered(rows[column], count, size // kinds) for column, count in groups.items()}
+    grids = [_Grid(crossing, kind, kinds) for crossing in _crossings(present, size // kinds // 8)]
+    with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
+        for start in range(0, size, BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            terms = _terms({name: rows[name][block] for name in ("score", "positive", "weight") if name in rows}, raw)
+            for grid in grids:
+                grid.add(block, terms)
+        return [(column, present[column][0], _sums(sums, cells)) for grid in grids for column, sums in grid.margins()]
+
+
+def _terms(rows: Rows, raw: bool) -> Rows:
+    terms = {"score": rows["score"]} | ({} if raw else two_class_losses(rows["score"], rows["positive"]))
+    if (weight := rows.get("weight")) is not None:
+        terms = {name: term * weight for name, term in terms.items()} | {"weight": weight, "square": weight**2}
+    return terms | {"rows": np.ones(1)}
+
+
+class _Grid:
+    """Sums as [lane, kind, each column's group...]. A kind is a cell and a class, so rows in order meet few at once."""
+
+    def __init__(self, columns: Present, kind: Array, kinds: int) -> None:
+        self._columns, self._shape = list(columns), (kinds, *(len(groups) for groups, _ in columns.values()))
+        size = math.prod(self._shape)
+        lanes = max(1, min(len(kind) // LANE_ROWS, CACHED_SUMS // size))
+        self._lanes = np.tile(np.arange(lanes) * size, BLOCK_ROWS // lanes + 1) if lanes > 1 else None
+        self._place = kind.astype(np.min_scalar_type(-size - 1))
+        for groups, places in columns.values():
+            self._place *= len(groups)
+            self._place += places.astype(self._place.dtype)
+        self._sums = defaultdict[str, Array](lambda: np.zeros(lanes * size))
+
+    def add(self, block: slice, terms: Rows) -> None:
+        index = self._place[block].astype(np.intp)
+        if self._lanes is not None:
+            index += self._lanes[: len(index)]
+        for name, term in terms.items():
+            np.add.at(self._sums[name], index, term)
+
+    def margins(self) -> Iterator[tuple[str, Sums]]:
+        """For each column, the sums as [cell, class, group]."""
+        grids = {name: sums.reshape(-1, *self._shape) for name, sums in self._sums.items()}
+        grids = {name: grid[0] if len(grid) == 1 else grid.sum(axis=0) for name, grid in grids.items()}
+        for axis, column in enumerate(self._columns, start=1):
+            others = tuple(other for other in range(1, len(self._shape)) if other != axis)
+            shape = (-1, 2, self._shape[axis])
+            yield column, {name: (grid.sum(others) if others else grid).reshape(shape) for name, grid in grids.items()}
 
 
 def _renumbered(ids: Array, count: int, affordable: int) -> tuple[Array, Array]:
@@ -61,47 +93,32 @@ def _renumbered(ids: Array, count: int, affordable: int) -> tuple[Array, Array]:
     return np.flatnonzero(occurs), (occurs.cumsum() - 1).take(ids)
 
 
-def _crossings(present: dict[str, tuple[Array, Array]], largest: int) -> list[list[str]]:
-    crossings: list[list[str]] = [[]]
+def _crossings(present: Present, largest: int) -> list[Present]:
+    crossings: list[Present] = [{}]
     size = 1
-    for column, (groups, _) in present.items():
+    for column, (groups, places) in present.items():
         if size > 1 and (size * len(groups) > largest or len(crossings[-1]) > 16):
-            crossings.append([])
+            crossings.append({})
             size = 1
-        crossings[-1].append(column)
+        crossings[-1][column] = groups, places
         size *= len(groups)
     return crossings
 
 
-def _added(place: Array, values: Rows, size: int) -> Sums:
-    lanes = max(1, min(len(place) // LANE_ROWS, CACHED_SUMS // size))
-    index = place.astype(np.intp)
-    if lanes > 1:
-        index[: len(index) // lanes * lanes].reshape(-1, lanes)[:] += np.arange(lanes) * size
-    with np.errstate(invalid="ignore"):
-        return {
-            name: np.bincount(index, value, lanes * size).reshape(lanes, size).sum(axis=0, dtype=float)
-            for name, value in (values | {"rows": None}).items()
-        }
-
-
 def _sums(grids: Sums, cells: Cells) -> Sums:
-    """From [group, cell, class] grids. A confusion is (tn, fn, fp, tp), at each threshold or at the first."""
-    below = np.arange(len(cells.limits))[:, None] < cells.first_above
+    """From [cell, class, group] grids. A confusion is (tn, fn, fp, tp), at each threshold or at the first."""
 
     def confusion(grid: Array, thresholds: slice) -> Array:
-        sides = np.stack([below[:, thresholds], ~below[:, thresholds]], axis=-1).astype(float)
-        return np.tensordot(grid, sides, (1, 0)).transpose(0, 2, 3, 1).reshape(len(grid), -1, 4)
+        halves: Array = cells.sides[thresholds].reshape(-1, len(grid)) @ grid.reshape(len(grid), -1)
+        return halves.reshape(-1, 4, grid.shape[-1]).transpose(2, 0, 1)
 
-    weight = grids.get("weight", grids["rows"])
-    scores = grids["score"][..., 0] + grids["score"][..., 1]
+    weight, scores = grids.get("weight", grids["rows"]), grids["score"].sum(axis=1)
+    gaps = weight[:, 1] - scores
     sums = {
         "confusion": confusion(weight, slice(None)),
-        "score_sum": scores.sum(axis=1),
-        "calibration_gaps": np.add.reduceat(weight[..., 1] - scores, cells.decile_starts, axis=1),
+        "score_sum": scores.sum(axis=0),
+        "calibration_gaps": np.stack([part.sum(axis=0) for part in np.split(gaps, cells.decile_ends)]).T,
     }
     for name, grid in (("row_confusion", "rows"), ("square_confusion", "square")):
         sums[name] = confusion(grids[grid], slice(1))[:, 0] if "weight" in grids else sums["confusion"][:, 0]
-    return sums | {
-        name: grids[name].reshape(len(weight), -1).sum(axis=1) for name in ("log_loss", "brier") if name in grids
-    }
+    return sums | {name: grids[name].sum(axis=(0, 1)) for name in ("log_loss", "brier") if name in grids}

@@ -11,7 +11,7 @@ class Tally:
     """Entries add, except `ks`, which keeps its maximum, and `*_moments`, which pool."""
 
     def __init__(self, groups: int, **shapes: tuple[int, ...]) -> None:
-        self.sums: Sums = {name: np.zeros((groups, *shape)) for name, shape in shapes.items()}
+        self.sums: Sums = {name: np.zeros((groups, *shape), order="F") for name, shape in shapes.items()}
 
     def add(self, groups: Array, sums: Sums) -> None:
         consecutive = groups[-1] - groups[0] == len(groups) - 1
