@@ -30,6 +30,15 @@ def keep(rows: Rows, mask: Array) -> Rows:
     return rows if mask.all() else take(rows, np.flatnonzero(mask))
 
 
+def run_bounds(*columns: Array) -> Array:
+    """Where each run of equal rows starts, and last the number of rows."""
+    opens = np.ones(len(columns[0]) + 1, bool)
+    opens[1:-1] = columns[0][1:] != columns[0][:-1]
+    for column in columns[1:]:
+        opens[1:-1] |= column[1:] != column[:-1]
+    return np.flatnonzero(opens)
+
+
 def concat(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]

@@ -58,7 +58,7 @@ def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Arr
     ks = gap.max(axis=-1) * both
     deciles = quantile_columns(reference.cdf, DECILES)
     # Where the lowest value fills a decile, whatever falls below it gets a cell of its own.
-    lowest = deciles[:1]
+    lowest = deciles[:1] * (reference.null_share < 1)
     last = np.full_like(lowest, reference.cdf.shape[-1] - 1)
     cuts = np.concatenate([lowest - (share_up_to(reference.cdf, lowest - 1) == 0), deciles, last])
     cells = (_cells(shape, share_up_to(shape.cdf, cuts)) for shape in (current, reference))
@@ -67,7 +67,7 @@ def numeric(current: Shape, reference: Shape, positions: Array) -> dict[str, Arr
         **_divergences(*cells),
         "ks": ks,
         "ks_error": np.minimum(current.peak, reference.peak) * both,
-        "wasserstein": gap @ np.diff(positions, append=positions[-1]) * both,
+        "wasserstein": np.vecdot(gap[..., :-1], np.diff(positions)) * both,
         "p_value": kolmogorov_tail(ks * np.sqrt(sizes[0] * sizes[1] / (sizes[0] + sizes[1]))),
     }
 

@@ -50,7 +50,7 @@ def of_features(counts: Sheet) -> Iterator[Distribution]:
             nearer = part.select(
                 pl.when(pl.col("value_low") >= 0).then("value_low").otherwise("value_high")
             ).to_series()
-            positions = nearer.drop_nulls().unique().sort().to_numpy()
+            positions = nearer.drop_nulls().unique().sort().to_numpy() if nearer.count() else np.zeros(1)
             column = np.searchsorted(positions, nearer.to_numpy())
             yield Distribution(str(feature), row, column, weight, positions, None)
             continue

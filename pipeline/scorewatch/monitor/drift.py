@@ -1,10 +1,9 @@
 """The `drift` table, and the shares that drift alerts watch."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from scorewatch.monitor import distances
+from scorewatch.monitor.cubes import cubes
 from scorewatch.monitor.distances import Shape
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import Era, History
@@ -12,7 +11,6 @@ from scorewatch.results.tables import SHARES
 from scorewatch.rows import Array, Rows, concat
 from scorewatch.sheets import Coded, Sheet, constant, height, numbers, stacked
 
-CUBE_CELLS = 800_000
 LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 TOP_CATEGORIES = len(SHARES) - 2  # beside the unseen and the null
 CATEGORY_SEPARATOR = "\x1f"
@@ -36,7 +34,7 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
     compared = slice(min([*targets[:1], *follows[:1] - 1]), targets[-1] + 1)
     moves: dict[str, list[Rows]] = {"baseline": [], "previous": []}
     shares: list[Sheet] = []
-    for rows, cube in _cubes(counts, history, loaded):
+    for rows, cube, positions in cubes(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, size = cube[..., :-1], np.where(rows >= 0, history.size[rows], 0)
             parts = values, cube[..., -1], size, values.max(axis=-1)
@@ -49,7 +47,9 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
                 ("previous", follows, daily.at(_span(follows - 1 - compared.start))),
             ):
                 if len(dates):
-                    moves[name].append(_moved(daily.at(_span(dates - compared.start)), reference, rows[dates], counts))
+                    moves[name].append(
+                        _moved(daily.at(_span(dates - compared.start)), reference, rows[dates], positions)
+                    )
             if era.complete:
                 on_other_dates = None
                 if counts.categories is not None:
@@ -80,37 +80,11 @@ def _running(parts: Array, every: bool) -> Array:
     return sums
 
 
-def _cubes(counts: Distribution, history: History, loaded: Array) -> Iterator[tuple[Array, Array]]:
-    """Dense [date, group, column + nulls] counts for a few groups at a time, and each cell's row of `metrics` or -1."""
-    wanted = np.flatnonzero(np.isin(history.day, loaded))
-    groups, group = np.unique(history.group[wanted], return_inverse=True)
-    width, date = max(counts.width, 1) + 1, np.searchsorted(loaded, history.day[wanted])
-    blocks = -(-len(groups) * len(loaded) * width // CUBE_CELLS)
-    per_block = -(-len(groups) // blocks)
-    blocks = -(-len(groups) // per_block)
-    rows = np.full((blocks, len(loaded), per_block), -1)
-    rows[group // per_block, date, group % per_block] = wanted
-    block_of, lane_of = (
-        np.full(len(history.day), blocks, np.min_scalar_type(blocks)),
-        np.zeros(len(history.day), np.int32),
-    )
-    block_of[wanted], lane_of[wanted] = group // per_block, (date * per_block + group % per_block) * width
-    block = block_of.take(counts.row)
-    order = np.argsort(block, kind="stable")
-    place = lane_of.take(counts.row) + (counts.column if counts.width else 1)
-    weight = counts.weight.astype(np.int32) if counts.weight.sum() < 2**31 else counts.weight
-    weight = weight if np.array_equal(weight, counts.weight) else counts.weight  # whole counts add much faster
-    for rows_here, entries in zip(rows, np.split(order, np.bincount(block, minlength=blocks).cumsum())):
-        cube = np.zeros(rows_here.size * width, weight.dtype)
-        np.add.at(cube, place.take(entries), weight.take(entries))
-        yield rows_here, cube.reshape(*rows_here.shape, width)
-
-
-def _moved(current: Shape, reference: Shape, rows: Array, counts: Distribution) -> Rows:
-    if counts.positions is None:
+def _moved(current: Shape, reference: Shape, rows: Array, positions: Array | None) -> Rows:
+    if positions is None:
         figures = distances.categorical(current, reference)
     else:
-        figures = distances.numeric(current, reference, counts.positions if counts.width else np.zeros(1))
+        figures = distances.numeric(current, reference, positions)
     comparable = (rows >= 0) & ~np.isnan(current.null_share) & ~np.isnan(reference.null_share)
     return {name: values[comparable] for name, values in (figures | {"row": rows}).items()}
 

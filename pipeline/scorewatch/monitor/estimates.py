@@ -7,7 +7,7 @@ from scorewatch.metrics.edges import score_edges
 from scorewatch.metrics.order import sums_before
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
-from scorewatch.rows import Array, Rows, keep
+from scorewatch.rows import Array, Rows, keep, run_bounds
 from scorewatch.sheets import Sheet
 
 CALIBRATION_DATES = 28
@@ -44,7 +44,7 @@ def estimate(counts: Rows, wholes: Rows, history: History, days: Array) -> Sheet
     row, bins, weight = (counts[name] for name in ("row", "bin", "weight"))
     if not len(row):
         return {}
-    starts = np.concatenate([[0], np.flatnonzero(row[1:] != row[:-1]) + 1, [len(row)]])
+    starts = run_bounds(row)
     rows = row.take(starts[:-1])
     day = history.day[rows] - days[0]
     above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw)

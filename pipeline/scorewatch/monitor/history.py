@@ -12,7 +12,7 @@ from scorewatch.config.settings import Settings
 from scorewatch.metrics.groups import ALL
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP, TABLES
-from scorewatch.rows import Array
+from scorewatch.rows import Array, run_bounds
 from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, picked, stacked, text, text_of
 
 BASELINE_DATES = 14
@@ -89,13 +89,12 @@ class History:
 
     def _rows_of(self, sheet: Sheet) -> Array:
         days, names = numbers(sheet, "date"), [text(sheet, name) for name in GROUP]
-        opens = np.ones(len(days), bool)  # keys mostly come in runs
-        opens[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in (days, *(name.codes for name in names))])
-        starts = np.flatnonzero(opens)
+        runs = run_bounds(days, *(name.codes for name in names))  # keys mostly come in runs
+        starts = runs[:-1]
         day = np.searchsorted(self._days, days.take(starts))
         group = np.searchsorted(self._keys, self._key(*(name.take(starts) for name in names)))
         rows = np.searchsorted(self._places, day * len(self.slicing) + group)
-        return rows.astype(np.int32).repeat(np.diff(starts, append=len(days)))
+        return rows.astype(np.int32).repeat(np.diff(runs))
 
     @cached_property
     def _places(self) -> Array:

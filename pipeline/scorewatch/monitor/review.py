@@ -98,11 +98,12 @@ def describe(history: History, era: Era, days: Array) -> dict[str, list[Sheet]]:
 def _score_counts(history: History, needed: Array, calibrating: Array) -> tuple[Rows, Rows] | None:
     """The weight in each bin of the `needed` rows of `metrics`, and the classes in the `calibrating` ones."""
     counts, wholes = [], []
-    columns = ["bin", "positives", "negatives", "unlabelled"]
+    columns = ["bin", "positives", "negatives", *["unlabelled"] * history.overall("n_unlabelled").any().item()]
     for sheet in history.beside("score_counts", columns, needed | calibrating):
         bins = {name: numbers(sheet, name) for name in sheet}
         weight = bins["positives"] + bins["negatives"]
-        weight += bins.pop("unlabelled")
+        if "unlabelled" in bins:
+            weight += bins.pop("unlabelled")
         wholes.append(keep(bins, calibrating.take(bins["row"])))
         counts.append(keep({"row": bins["row"], "bin": bins["bin"], "weight": weight}, needed.take(bins["row"])))
     return (concat(counts), concat(wholes)) if any(map(length, counts)) else None

@@ -144,7 +144,7 @@ class Shelf(Struct):
             content,
             written,
             compression="snappy",
-            use_dictionary=_repeated_text(table),
+            use_dictionary=[*_repeated_text(table), "bin"],
             column_encoding={"number": "DELTA_BINARY_PACKED"},
             write_statistics=["model", "date"],
             row_group_size=250_000,
