@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from scorewatch import InputError, evaluate
-from scorewatch.inputs.sources import ParquetSource
+from scorewatch.inputs.parquet import ParquetSource
 from support import day, first, predictions, put, same, same_frames, sklearn_metrics, stored, whole
 
 A, B = predictions(seed=1), predictions(seed=2)
@@ -226,3 +226,43 @@ def test_names_that_are_not_utf8(run):
     assert run().ok
     assert run().unchanged == 1
     same(whole(model=r"caf\xe9"), sklearn_metrics(A))
+
+
+def torn(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    path.write_bytes(content)
+
+
+ODD_FILES = {
+    "none": lambda rows: rows,
+    "narrower": lambda rows: rows.cast({"label": pl.Int8}),
+    "categorical": lambda rows: rows.cast({"region": pl.Categorical}),  # only the Arrow schema differs
+    "reordered": lambda rows: rows.select(reversed(rows.columns)),
+    "no rows": lambda rows: rows.clear(),
+}
+
+
+@pytest.mark.parametrize("odd", ODD_FILES)
+@pytest.mark.parametrize("place", [0, 3])
+def test_small_files_read_together_keep_their_own_rows(odd, place):
+    days = [predictions(50 + date, date).select(pl.struct("id", "w").alias("nested"), pl.all()) for date in range(6)]
+    days[place] = ODD_FILES[odd](days[place])
+    for date, rows in enumerate(days):
+        put(rows, date)
+    got = evaluate("predictions", by="region")
+    for date, rows in enumerate(days):
+        if rows.height:
+            same(first(got, date=day(date), slice_value="eu"), sklearn_metrics(rows.filter(region="eu")))
+
+
+def test_one_damaged_file_among_small_ones_fails_only_its_date(run):
+    for date in range(5):
+        path = put(predictions(300, date), date)
+        pyarrow.parquet.write_table(predictions(300, date)["label", "score"].to_arrow(), path, write_page_checksum=True)
+        if date == 2:
+            torn(path)
+    result = run()
+    assert list(result.failed) == [("m", day(2))]
+    assert f"date={day(2)}/part-0.parquet: cannot be read" in result.problems[0]
+    same(whole(date=3), sklearn_metrics(predictions(300, 3)))

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorewatch
-from scorewatch.inputs.sources import ParquetSource
+from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.results.store import Store
 from support import TINY_MEMORY, day, first, predictions, put, same, sklearn_metrics, stored, whole
 

@@ -6,7 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import scorewatch
-from scorewatch.inputs.sources import ParquetSource
+from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.job import tasks
 from support import cli, predictions, put, same_frames, same_stores
 
@@ -32,7 +32,7 @@ def fleet(in_an_empty_folder):
 
 
 def test_workers_do_the_reading_and_a_killed_one_costs_only_time(cluster, monkeypatch):
-    monkeypatch.setattr(ParquetSource, "read", lambda *_: pytest.fail("the driver read rows"))
+    monkeypatch.setattr(ParquetSource, "_reader", lambda *_: pytest.fail("the driver read rows"))
     monkeypatch.setattr(tasks, "TASK_BYTES", 1)
     victims = list(cluster.run(os.getpid).values())[:1]
 

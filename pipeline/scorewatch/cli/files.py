@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scorewatch.errors import UsageError
-from scorewatch.inputs.sources import OUR_MARK
+from scorewatch.inputs.parquet import OUR_MARK
 from scorewatch.storage.folder import MARKER
 
 FOOTER = {OUR_MARK: "results"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from scorewatch.arrow import to_arrow
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, suggestion
 from scorewatch.inputs import values
+from scorewatch.inputs.parquet import ParquetSource, read_together
 from scorewatch.inputs.sources import Source, Wanted
 from scorewatch.lazy import pl
 from scorewatch.metrics.groups import cross
@@ -22,6 +24,7 @@ from scorewatch.rows import Array
 from scorewatch.sheets import EPOCH, Coded, Text
 
 DEFAULT_MODEL = "default"
+SMALL_FILE_BYTES, FILES_TOGETHER = 200_000, 128
 Place = tuple[str | None, dt.date | None]  # a model and a date, as far as they are known
 
 
@@ -77,34 +80,70 @@ def _filtered(table: Any, mask: Array) -> Any:
 def batches(
     sources: Iterable[Source], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, str], None]
 ) -> Iterator[Batch]:
-    tables: list[Any] = []
-    files: list[Source] = []
-    held = 0
-    held_kind: object = None
+    held: list[_Read] = []
+    held_rows, held_kind = 0, None
 
     def flush() -> Batch:
-        nonlocal tables, files, held
-        codes = np.arange(len(files), dtype=np.min_scalar_type(len(files))).repeat([table.num_rows for table in tables])
-        batch = Batch(pa.concat_tables(tables), Coded(codes, files))
-        tables, files, held = [], [], 0
+        nonlocal held, held_rows
+        files = [file for read in held for file in read.files]
+        sizes = [size for read in held for size in read.sizes]
+        codes = np.arange(len(files), dtype=np.min_scalar_type(len(files))).repeat(sizes)
+        batch = Batch(pa.concat_tables(read.table for read in held), Coded(codes, files))
+        held, held_rows = [], 0
         return batch
 
-    for source in sources:
-        try:
-            for table in source.read(wanted, batch_rows):
-                if (kind := (table.schema, source.keys.keys())) != held_kind:
-                    if tables:
-                        yield flush()
-                    held_kind = kind
-                tables.append(table)
-                files.append(source)
-                held += table.num_rows
-                if held >= 0.8 * batch_rows:
+    for neighbours in _neighbours(sources, batch_rows):
+        for read in _read(neighbours, wanted, batch_rows, on_error):
+            if (kind := (read.table.schema, read.files[0].keys.keys())) != held_kind:
+                if held:
                     yield flush()
-        except InputError as error:
-            on_error(source, str(error))
-    if tables:
+                held_kind = kind
+            held.append(read)
+            held_rows += read.table.num_rows
+            if held_rows >= 0.8 * batch_rows:
+                yield flush()
+    if held:
         yield flush()
+
+
+class _Read(NamedTuple):
+    table: Any
+    files: list[Source]
+    sizes: list[int]  # of each, in rows
+
+
+def _neighbours(sources: Iterable[Source], most_bytes: int) -> Iterator[list[Any]]:
+    """Runs of small Parquet files with the same folder keys, and each other source alone."""
+
+    def kind(source: Source) -> object:
+        small = isinstance(source, ParquetSource) and source.size <= SMALL_FILE_BYTES and not source.error
+        return source.keys.keys() if small else source
+
+    for _, alike in itertools.groupby(sources, kind):
+        files: list[Source] = []
+        size = 0
+        for file in alike:
+            files.append(file)
+            size += file.size
+            if size >= most_bytes or len(files) == FILES_TOGETHER:
+                yield files
+                files, size = [], 0
+        if files:
+            yield files
+
+
+def _read(
+    files: list[Any], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, str], None]
+) -> Iterator[_Read]:
+    if len(files) > 1 and (together := read_together(files, wanted, batch_rows)):
+        table, sizes = together
+        yield _Read(table, list(itertools.compress(files, sizes)), list(filter(None, sizes)))
+        return
+    for file in files:
+        try:
+            yield from (_Read(table, [file], [table.num_rows]) for table in file.read(wanted, batch_rows))
+        except InputError as error:
+            on_error(file, str(error))
 
 
 def missing_column(source: Source, name: str, fix: str) -> str:

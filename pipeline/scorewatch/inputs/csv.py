@@ -64,7 +64,7 @@ class CsvSource(Source, kw_only=True, dict=True):
 
     def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
         skipped, separator, names, line_end = self._header
-        found = self._located(wanted, names)
+        found = self.located(wanted, names)
         try:
             cells = pl.read_csv(
                 self.folder.fetch(self.path),

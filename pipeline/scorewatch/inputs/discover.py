@@ -14,7 +14,8 @@ from urllib.parse import unquote
 from scorewatch.config.settings import Columns, Config
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs import csv
-from scorewatch.inputs.sources import ParquetSource, Source
+from scorewatch.inputs.parquet import ParquetSource
+from scorewatch.inputs.sources import Source
 from scorewatch.inputs.values import moment_of, not_a_date
 from scorewatch.storage import open_folder
 from scorewatch.storage.folder import MARKER, Entry, Folder
@@ -97,9 +98,9 @@ def _sources(location: str, columns: Columns) -> list[Source]:
     for entry in entries:
         if entry.path.startswith(stores) or entry.path in replaced:
             continue
-        *folders, file = entry.path.split("/")
-        hidden = next(filter(_hidden, (*folders, file)), None)
-        kind = _kind(hidden or file)
+        names = entry.path.split("/")
+        hidden = next(filter(_hidden, names), None)
+        kind = _kind(hidden or names[-1])
         if kind is LEFTOVER:
             continue
         path = entry.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
@@ -134,6 +135,7 @@ def _kind(name: str) -> re.Pattern[str] | None:
     return next((kind for kind in (LEFTOVER, UNFINISHED, PARQUET, OTHER_DATA) if kind.fullmatch(name)), None)
 
 
+@lru_cache(maxsize=4096)
 def _hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
@@ -173,13 +175,18 @@ def _starts_as_parquet(folder: Folder, entry: Entry) -> bool:
 
 @lru_cache(maxsize=16)
 def _keys(folders: str) -> dict[str, str | None]:
-    pairs = (part.partition("=") for part in folders.split("/") if "=" in part)
     keys: dict[str, str | None] = {}
-    for key, _, written in pairs:
-        value = None if written == NULL_FOLDER else normalize("NFC", unquote(written, errors="backslashreplace"))
-        if keys.setdefault(unquote(key).casefold(), value) != value:
+    for key, value in filter(None, map(_key, folders.split("/"))):
+        if keys.setdefault(key, value) != value:
             keys[""] = key  # two folders disagree
     return keys
+
+
+@lru_cache(maxsize=4096)
+def _key(folder: str) -> tuple[str, str | None] | None:
+    key, is_key, written = folder.partition("=")
+    value = None if written == NULL_FOLDER else normalize("NFC", unquote(written, errors="backslashreplace"))
+    return (unquote(key).casefold(), value) if is_key else None
 
 
 def _placed(source: Source, columns: Columns, problem: str | None = None) -> Source:
@@ -190,7 +197,7 @@ def _placed(source: Source, columns: Columns, problem: str | None = None) -> Sou
         problem = f"its {columns.model}= folder names no model. Give these rows one"
     if "" in keys:
         problem = f"its path has two {keys['']}= folders that disagree. Move it"
-    by_parts = date_key in ("date", "day") and keys.keys() >= {"year", "month", "day"} and "date" not in keys
+    by_parts = "date" not in keys and date_key in ("date", "day") and keys.keys() >= {"year", "month", "day"}
     if by_parts or date_key in keys:
         written = "{year}-{month}-{day}".format_map(keys) if by_parts else keys[date_key]
         moment = moment_of(written or "")

@@ -95,8 +95,9 @@ def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[U
     for index, unit in enumerate(units):
         for partition in unit.partitions:
             for source in inventory.partitions[partition]:
-                low, high = sorted((find(index), find(first_reader.setdefault(source, index))))
-                leader[high] = low
+                if (reader := first_reader.setdefault(source, index)) != index:
+                    low, high = sorted((find(index), find(reader)))
+                    leader[high] = low
     members, sizes = defaultdict(list), defaultdict[int, int](int)
     for index, unit in enumerate(units):
         members[find(index)].append(unit)
