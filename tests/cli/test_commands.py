@@ -8,7 +8,7 @@ import typer.main
 from sklearn.metrics import classification_report
 
 import scorewatch
-from scorewatch.cli.main import COMMANDS, program
+from scorewatch.cli.program import COMMANDS, program
 from support import CLASSES, cli, day, many_classes, predictions, put, same, same_frames, sklearn_metrics, whole
 
 A = predictions(seed=1)
