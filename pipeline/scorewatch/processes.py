@@ -1,5 +1,7 @@
 """An executor of this process and forked copies of it. On small partitions, threads would wait on Python's lock."""
 
+import contextlib
+import fcntl
 import multiprocessing
 import os
 import signal
@@ -25,6 +27,8 @@ class Processes(Executor):
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._here = ThreadPoolExecutor(1)  # one thread, so one heap to reuse
         self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
+        with contextlib.suppress(AttributeError, OSError):  # or a helper waits for the driver after every 64 kB
+            fcntl.fcntl(self._helpers._result_queue._reader, fcntl.F_SETPIPE_SZ, 2**20)  # type: ignore[attr-defined]
         self._load = Counter[Executor]()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)  # a helper must not run the driver's handlers
         try:

@@ -77,6 +77,7 @@ def _sweep(
     sample: Sample, cells: Cells, detail: bool, piece: Piece
 ) -> tuple[list[tuple[Array, Sums]], list[Rows], bool]:
     rows, offsets = by_score(piece.rows), sample.offsets
+    piece.rows.clear()  # so that the sweep reuses their memory
     swept: list[tuple[Array, Sums]] = []
     sliced = dict(list(sample.groups.items())[1:]) or sample.groups
     for column, groups, sums in mean_sums(rows, sliced, cells, sample.settings.raw):

@@ -39,7 +39,11 @@ def pieces(parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scrat
     if size > budget.whole_rows * min(budget.threads, MOST_SIEVES):
         yield from _from_sorted_runs(parts, size, groups, scratch, budget)
     elif filled := [rows for rows in parts if length(rows)]:
-        yield from [Piece(concat(filled))] if size <= budget.rows_at_once else _sieved(filled, groups, budget)
+        if size > budget.rows_at_once:
+            yield from _sieved(filled, groups, budget)
+        else:
+            whole, filled = Piece(concat(filled)), []
+            yield whole
 
 
 def _sieved(parts: list[Rows], groups: GroupCounts, budget: Budget) -> Iterator[Piece]:
