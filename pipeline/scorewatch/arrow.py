@@ -5,7 +5,6 @@ PyArrow's own converters first import pandas and `pyarrow.compute`, which takes 
 
 from __future__ import annotations
 
-import math
 from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -60,21 +59,20 @@ def to_sheet(table: Any) -> Sheet:
 
 def to_arrow(column: Column, kind: Any = None) -> Any:
     """NaN becomes null, and text a dictionary. Numbers are cast to `kind`."""
-    if isinstance(column, pa.Array | pa.ChunkedArray):
-        return column
     if isinstance(column, Coded):
         dictionary, places = _dictionary(tuple(column.values))
         codes = column.codes if places is None else places.take(column.codes)
         valid = None if places is None else codes >= 0
         indices = _array(pa.int32(), np.asarray(codes if valid is None else codes * valid, np.int32), valid)
         return pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)
+    if not isinstance(column, np.ndarray):
+        return column  # already Arrow's
     kind = kind or pa.from_numpy_dtype(column.dtype)
     stored = _dtype(kind)
-    if column.dtype.kind == "f" and len(column) and math.isnan(column.min()):
-        return _array(
-            kind, (column if stored.kind == "f" else np.nan_to_num(column)).astype(stored, copy=False), column == column
-        )
-    return _array(kind, column.astype(stored, copy=False), None)
+    if column.dtype.kind != "f":
+        return _array(kind, column.astype(stored, copy=False), None)
+    values = column if stored.kind == "f" else np.nan_to_num(column)
+    return _array(kind, values.astype(stored, copy=False), column == column)
 
 
 @lru_cache(maxsize=16)  # a task's tables share their keys
@@ -97,8 +95,12 @@ def _dtype(kind: Any) -> np.dtype[Any]:
 
 
 def _array(kind: Any, values: Array, valid: Array | None) -> Any:
-    validity = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    data = np.packbits(values, bitorder="little") if pa.types.is_boolean(kind) else np.ascontiguousarray(values)
+    validity = (
+        None
+        if valid is None or np.count_nonzero(valid) == len(valid)
+        else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    )
+    data = np.packbits(values, bitorder="little") if kind.bit_width == 1 else np.ascontiguousarray(values)
     return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
 
 

@@ -26,6 +26,8 @@ class Coded(Struct, Generic[Value], frozen=True):
         return self.values[int(self.codes[row])]
 
     def take(self, index: Array) -> "Coded[Value]":
+        if len(self.values) == 1:
+            return Coded(np.zeros(len(index), np.int32), self.values)
         return Coded(self.codes.take(index), self.values)
 
     def tolist(self) -> list[Value]:

@@ -26,10 +26,7 @@ class Inventory(Struct):
 
     def oldest(self) -> dict[str, Partition]:
         """Of each model."""
-        oldest: dict[str, Partition] = {}
-        for partition in self.partitions:
-            oldest[partition.model] = min(partition, oldest.get(partition.model, partition))
-        return oldest
+        return {partition.model: partition for partition in sorted(self.partitions, reverse=True)}
 
 
 def take_inventory(

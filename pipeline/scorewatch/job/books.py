@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES, Record
 
 log = logging.getLogger(__name__)
+ROW_TOTALS = ("n_rows", "n", "n_unlabelled", "n_invalid")
 REMNANT_SHARE = 0.9  # of the rows that it had
 
 
@@ -32,7 +34,7 @@ class RunResult:
     failed: dict[Partition, str] = field(default_factory=dict)  # each with its error
     unchanged: int = 0
     problems: list[str] = field(default_factory=list)  # every error, also those that belong to no one partition
-    rows: Counter[str] = field(default_factory=Counter)  # n_rows, n, n_unlabelled and n_invalid, as computed
+    rows: Counter[str] = field(default_factory=Counter)  # ROW_TOTALS, as computed
     raised: list[Record] = field(default_factory=list)  # the latest row of each new incident
     seconds: float = 0
 
@@ -104,10 +106,11 @@ class Books:
     def enter(self, task: Task, written: Written) -> None:
         now, settings, result = utc_now(), task.settings.id, self._result
         blank = dict.fromkeys(TABLES["partitions"].columns) | {"new_labels": False}
+        earliest: dict[str, dt.date] = {}
         for number, unit in enumerate(task.units):
             [partition], fault = unit.partitions, written.faults.get(number)
             assert partition.date
-            record = self.records.setdefault(partition, blank | partition._asdict())
+            record = self.records.setdefault(partition, dict(blank, model=partition.model, date=partition.date))
             sources = self._state.inventory.partitions[partition]
             if fault == REMNANT:
                 log.warning(
@@ -126,10 +129,13 @@ class Books:
                 record.update(counts, status="ok", error=None, files=len(sources), new_labels=False, settings=settings)
                 record.update(computed_at=now, run_id=result.run_id, fingerprint=fingerprint(sources))
                 result.computed[partition] = unit.reason
-                result.rows.update({name: count for name, count in counts.items() if name != "label_coverage"})
                 self.readable.add(partition)
                 self._eroded.discard(partition)
-                self.reviews.changed(partition.model, partition.date)
+                earliest.setdefault(partition.model, partition.date)  # a task's units are in order
+        for model, date in earliest.items():
+            self.reviews.changed(model, date)
+        if written.counts:
+            result.rows.update({name: sum(one[name] for one in written.counts.values()) for name in ROW_TOTALS})
 
     def write(self) -> None:
         shelf = self._store.shelf

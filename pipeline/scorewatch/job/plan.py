@@ -44,7 +44,7 @@ class Plan(Struct):
 
 
 def fingerprint(sources: Sequence[Source]) -> str:
-    return " ".join(sorted(f"{digest(source.path)}:{digest(source.version)[:8]}" for source in sources))
+    return " ".join(sorted([f"{digest(source.path)}:{digest(source.version)[:8]}" for source in sources]))
 
 
 def _versions(files: str | None) -> dict[str, str]:
@@ -64,11 +64,12 @@ def plan(
     settings = {model: config.of(model).id for model in oldest}
     result = Plan()
     for partition, sources in sorted(inventory.partitions.items()):
-        record, files = records.get(partition), fingerprint(sources)
-        if forced and partition in forced:
+        record = records.get(partition)
+        if not record or (forced and partition in forced):
             result.stale[partition] = "forced" if record else "new"
             continue
-        if record and record["run_id"] and (partition in eroded or files != record["fingerprint"]):
+        files = fingerprint(sources)
+        if record["run_id"] and (partition in eroded or files != record["fingerprint"]):
             before, after = _versions(record["fingerprint"]), _versions(files)
             # Files that span dates are deleted for their age. So are the oldest date's, unless it was only
             # just computed, which is when mistakes are taken back.
@@ -90,6 +91,8 @@ def plan(
 
 def _without_input(result: Plan, inventory: Inventory, records: Records) -> None:
     """If a date's files are all still there, its rows moved, unless they fell off the old end of a rolling file."""
+    if not (absent := records.keys() - inventory.partitions.keys()):
+        return
     earliest: dict[str, dt.date] = {}
     versions: dict[str, str] = {}
     first_dates = {
@@ -101,7 +104,7 @@ def _without_input(result: Plan, inventory: Inventory, records: Records) -> None
         if source.date is None and date and not source.error:
             [(path, version)] = _versions(fingerprint([source])).items()
             earliest[path], versions[path] = date, version
-    for partition in records.keys() - inventory.partitions.keys():
+    for partition in absent:
         files = _versions(records[partition]["fingerprint"])
         moved = (
             partition.date
@@ -114,9 +117,7 @@ def _without_input(result: Plan, inventory: Inventory, records: Records) -> None
         (result.withdrawn if moved or not files else result.eroded).add(partition)
 
 
-def _why_stale(record: Mapping[str, Any] | None, files: str, settings: str) -> str:
-    if record is None:
-        return "new"
+def _why_stale(record: Mapping[str, Any], files: str, settings: str) -> str:
     reasons = {
         "failed before": record["status"] == "failed",
         "input changed": record["fingerprint"] not in (files, None),
