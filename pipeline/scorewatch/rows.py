@@ -4,8 +4,8 @@ import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import IO, Any, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -18,15 +18,22 @@ Rows = dict[str, Array]
 UNLABELLED, INVALID = -1, -2
 
 
-def length(rows: Rows) -> int:
-    return len(next(iter(rows.values())))
+class _Column(Protocol):
+    def take(self, index: Array, /) -> Any: ...
 
 
-def take(rows: Rows, index: Array) -> Rows:
+AnyColumn = TypeVar("AnyColumn", bound=_Column)  # an array, or a sheet's coded text
+
+
+def length(rows: Mapping[str, Sized]) -> int:
+    return len(next(iter(rows.values()), ()))
+
+
+def take(rows: dict[str, AnyColumn], index: Array) -> dict[str, AnyColumn]:
     return {name: column.take(index) for name, column in rows.items()}
 
 
-def keep(rows: Rows, mask: Array) -> Rows:
+def keep(rows: dict[str, AnyColumn], mask: Array) -> dict[str, AnyColumn]:
     return rows if mask.all() else take(rows, np.flatnonzero(mask))
 
 

@@ -65,14 +65,6 @@ def day_numbers(dates: Sequence[dt.date]) -> Array:
     return np.array([(date - EPOCH).days for date in dates], np.int32)
 
 
-def height(sheet: Sheet) -> int:
-    return len(next(iter(sheet.values()), ()))
-
-
-def picked(sheet: Sheet, index: Array) -> Sheet:
-    return {name: column.take(index) for name, column in sheet.items()}
-
-
 def numbers(sheet: Sheet, name: str) -> Array:
     column = sheet[name]
     assert isinstance(column, np.ndarray), name

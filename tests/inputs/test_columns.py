@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from scorewatch import InputError, evaluate
+from scorewatch import InputError, compare, evaluate
 from scorewatch.metrics import groups
 from support import day, first, predictions, put, same, sklearn_metrics, stored, whole
 
@@ -183,6 +183,19 @@ def test_a_day_of_minus_ones_is_negative_only_for_a_model_that_has_no_zeros(run)
     with pytest.raises(InputError, match="Set unknown labels to null"):
         evaluate("predictions")
     assert run(positive_label=1).ok
+
+
+def test_placeholders_are_refused_by_compare_and_in_late_labels(run):
+    waiting = A.with_columns(pl.col("id") + A.height, pl.col("label") * 0 - 1)
+    for model in "ab":
+        put(A, 0, model)
+        put(waiting, 1, model)
+    with pytest.raises(InputError, match="holds only '-1'"):
+        compare("a", "b", {"input": "predictions"}, first=day(1))
+    pl.concat([A, waiting])["id", "label"].write_parquet("outcomes.parquet")
+    result = run(labels={"input": "outcomes.parquet"})
+    assert list(result.failed) == [("a", day(1)), ("b", day(1))]
+    assert "outcomes.parquet: column 'label' holds only '-1'" in result.problems[0]
 
 
 @pytest.mark.parametrize("column", ["label", "region", "score", "id"])

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from scorewatch.errors import UsageError
 from scorewatch.inputs.parquet import OUR_MARK
+from scorewatch.results.shelf import WRITER_OPTIONS
 from scorewatch.storage.folder import MARKER
 
 FOOTER = {OUR_MARK: "results"}
@@ -52,9 +53,7 @@ def parquet_sink(out: Path) -> Iterator[Callable[[Any], None]]:
                 stack.enter_context(drafted(out)),
                 rows.schema,
                 use_dictionary=[field.name for field in rows.schema if pa.types.is_dictionary(field.type)],
-                write_statistics=["model", "date"],
-                write_batch_size=20_000,
-                store_schema=False,  # so that text reads back as plain text
+                **WRITER_OPTIONS,
             )
             stack.enter_context(writer).add_key_value_metadata(FOOTER)
         writer.write_table(rows.unify_dictionaries())

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -68,9 +69,15 @@ class Classes:
         shown = ", ".join(map(repr, sorted(seen)[:VALUES_SHOWN])) + (", ..." if len(seen) > VALUES_SHOWN else "")
         return f"{seen[strays[0]]}: column {column!r} holds {strays[0]!r} (its values are {shown}). {fix}."
 
-    def values_of(self, unit: int) -> dict[str, str]:
-        """Each label seen so far, and a file that holds it."""
-        return self._seen[unit]
+    def placeholders(self, unit: int, column: str, on_oldest_date: Callable[[], "Classes"]) -> str | None:
+        """A day of nothing but -1 is all negative for a -1/1 model. For a 0/1 model it is waiting for its labels."""
+        seen = self._seen[unit]
+        if seen.keys() != {"-1"} or self._numbers or self._positive or "0" not in on_oldest_date()._seen[0]:
+            return None
+        return (
+            f"{seen['-1']}: column {column!r} holds only '-1', but the model's oldest date has 0. "
+            "Set unknown labels to null or, if -1 is the negative class here, set positive_label = 1."
+        )
 
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""

@@ -4,7 +4,7 @@ import datetime as dt
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import Struct, field
@@ -19,11 +19,12 @@ log = logging.getLogger(__name__)
 Surveys = Mapping[str, tuple[str, list[Place]]]  # path -> the version surveyed, and what it held
 
 
-class Inventory(Struct):
+class Inventory(Struct, dict=True):
     partitions: dict[Partition, list[Source]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)  # about rows that belong to no known partition
     surveys: dict[str, tuple[str, list[Place]]] = field(default_factory=dict)
 
+    @cached_property
     def oldest(self) -> dict[str, Partition]:
         """Of each model."""
         return {partition.model: partition for partition in sorted(self.partitions, reverse=True)}

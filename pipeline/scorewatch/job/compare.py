@@ -18,13 +18,13 @@ from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.values import NO_ID
-from scorewatch.job.evaluate import Remarks, read_sample
+from scorewatch.job.evaluate import read_sample
 from scorewatch.job.one_shot import stateless
 from scorewatch.job.plan import Selection
+from scorewatch.job.remarks import Remarks
 from scorewatch.job.state import require_models
-from scorewatch.job.tasks import Task, Unit, files_of
+from scorewatch.job.tasks import Task, Unit
 from scorewatch.labels.join import by_id
-from scorewatch.labels.ledger import owner_of
 from scorewatch.metrics import paired
 from scorewatch.metrics.evaluation import Sample
 from scorewatch.metrics.groups import Slicing
@@ -57,7 +57,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
         def sample_of(model: str) -> Sample:
             units = [Unit.of(Partition(model, date)) for date in dates]
             share = Budget(max(budget.threads // 2, 1), budget.memory // 2)
-            task = Task(units, files_of(units, inventory), config, ledger.of(owner_of(config, model)), share)
+            task = Task.of(units, inventory, config, ledger, share)
             findings = Findings(task.settings, len(units), keep_ids=True)
             sample, remarks = read_sample(task, findings, scratch)
             if findings.faults:

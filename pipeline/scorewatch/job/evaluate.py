@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 
 from scorewatch.inputs.checks import Findings
+from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.reading import read_rows
 from scorewatch.job.naming import with_names
+from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
 from scorewatch.metrics import binary, multiclass, notes
@@ -24,42 +24,8 @@ from scorewatch.metrics.features import feature_counts
 from scorewatch.rows import Array, Scratch, Spool
 from scorewatch.sheets import Sheet
 
-log = logging.getLogger(__name__)
 REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
 ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
-
-
-class Remarks(Struct):
-    """What the user should hear of, gathered over tasks so that each thing is said once."""
-
-    missing: dict[str, set[str]] = field(default_factory=dict)  # a slice or feature -> the files that lack it
-    conflicts: int = 0
-    conflicting_ids: list[str] = field(default_factory=list)
-    noted: dict[str, set[str]] = field(default_factory=dict)  # a note -> the models that have it
-
-    @staticmethod
-    def tell(remarks: Iterable[Remarks]) -> None:
-        missing, noted = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-        conflicts, examples = 0, list[str]()
-        for one in remarks:
-            for merged, own in ((missing, one.missing), (noted, one.noted)):
-                for key, names in own.items():
-                    merged[key] |= names
-            conflicts, examples = conflicts + one.conflicts, examples + one.conflicting_ids
-        for name, files in missing.items():
-            log.warning(
-                "Column %r is missing from %d file(s), such as %s. Their rows count as null.",
-                name,
-                len(files),
-                min(files),
-            )
-        for note, models in noted.items():
-            log.warning("For %s, %s.", ", ".join(sorted(models)), note)
-        if conflicts:
-            shown = ", ".join(sorted(set(examples))[:10])
-            log.warning(
-                "%d row(s) have conflicting labels and are left out as invalid. Among their ids: %s", conflicts, shown
-            )
 
 
 class Evaluated(Struct):
@@ -78,14 +44,7 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
     )
     if settings.labels.input:
         spool = join.apply(spool, task.budget)
-    noted: dict[str, set[str]] = {}
-    for number, unit in enumerate(task.units):
-        fault = findings.classes.fault(number, settings.labels.label or settings.columns.label)
-        if fault and unit.period == "day":
-            findings.faults.setdefault(number, fault)
-        elif fault:  # each of its days has passed on its own
-            noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
-    _refuse_placeholders(task, findings)
+    noted = _check_labels(task, findings, scratch)
     if any(unit.least_rows for unit in task.units):
         rows = sum(
             (np.bincount(chunk.load(["unit"])["unit"], minlength=findings.units) for chunk in spool.chunks),
@@ -99,27 +58,26 @@ def read_sample(task: Task, findings: Findings, scratch: Scratch) -> tuple[Sampl
     return sample, Remarks(findings.missing, join.conflicts, join.examples, noted)
 
 
-def _refuse_placeholders(task: Task, findings: Findings) -> None:
-    """A day of nothing but -1 is all negative for a -1/1 model. For a 0/1 model it is waiting for its labels."""
+def _check_labels(task: Task, findings: Findings, scratch: Scratch) -> dict[str, set[str]]:
+    """Fail the days whose labels make no sense together. Returns what is to be noted of weeks and months."""
 
     @cache
-    def has_zeros(model: str) -> bool:
-        partition, sources = task.oldest[model]
-        other = Findings(settings, 1)
-        rows = read_rows({source: [partition] for source in sources}, {partition: 0}, task.config, other, task.budget)
-        return any("0" in other.classes.values_of(0) for _ in rows)
+    def on_oldest_date(model: str) -> Classes:
+        found = Findings(task.settings, 1)
+        read_sample(task.for_oldest(model), found, scratch)[0].spool.clear()
+        return found.classes
 
-    settings = task.settings
-    if settings.classes or settings.positive_label is not None or settings.labels.input:
-        return
+    column, noted = task.settings.labels.label or task.settings.columns.label, dict[str, set[str]]()
     for number, unit in enumerate(task.units):
-        seen = findings.classes.values_of(number)
-        if seen.keys() == {"-1"} and unit.period == "day" and unit.model in task.oldest and has_zeros(unit.model):
-            findings.faults.setdefault(
-                number,
-                f"{seen['-1']}: column {settings.columns.label!r} holds only '-1', but {task.oldest[unit.model][0]} "
-                "has 0. Set unknown labels to null or, if -1 is the negative class here, set positive_label = 1.",
-            )
+        fault = findings.classes.fault(number, column)
+        if fault and unit.period != "day":  # each of its days has passed on its own
+            noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
+            continue
+        if unit.period == "day" and task.oldest:
+            fault = fault or findings.classes.placeholders(number, column, partial(on_oldest_date, unit.model))
+        if fault:
+            findings.faults.setdefault(number, fault)
+    return noted
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Any], None] | None = None) -> Evaluated:

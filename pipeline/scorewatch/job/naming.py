@@ -7,8 +7,8 @@ from scorewatch.job.tasks import Task
 from scorewatch.metrics import notes
 from scorewatch.metrics.evaluation import Sample, Tables
 from scorewatch.results.tables import GROUP
-from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Sheet, constant, day_numbers, height, numbers, picked, text, text_of
+from scorewatch.rows import Array, keep, length, take
+from scorewatch.sheets import Coded, Sheet, constant, day_numbers, numbers, text, text_of
 
 
 def with_names(tables: Tables, sample: Sample, task: Task, findings: Findings) -> Tables:
@@ -28,13 +28,13 @@ def with_names(tables: Tables, sample: Sample, task: Task, findings: Findings) -
         return named
     names = text_of([name for number in range(findings.units) for name in findings.classes.names(number)])
     for table, sheet in tables.items():
-        sheet = sheet if sound.all() else picked(sheet, np.flatnonzero(sound.take(numbers(sheet, "group"))))
+        sheet = sheet if sound.all() else keep(sheet, sound.take(numbers(sheet, "group")))
         group = numbers(sheet, "group").astype(np.intp)
         if "class" in sheet:
             sheet["position"] = sheet["class"]
         for column in {"class", "actual", "predicted"} & sheet.keys():
             sheet[column] = names.take(unit.take(group) * (len(names) // findings.units) + numbers(sheet, column))
-        named[table] = sheet | picked(keys, group)
+        named[table] = sheet | take(keys, group)
     return named
 
 
@@ -44,6 +44,6 @@ def _in_order(metrics: Sheet, sound: Array, sample: Sample, task: Task) -> Sheet
         metrics["note"] = notes.joined(Coded(unit, [one.note for one in task.units]), text(metrics, "note"))
     slicing = np.arange(len(sample.groups)).repeat(list(sample.groups.values()))
     order = np.lexsort((text(metrics, "slice_value").codes, slicing, unit))
-    metrics = picked(metrics, order[sound.take(order)])
+    metrics = take(metrics, order[sound.take(order)])
     made_by = {"score_type": task.settings.score_type, "settings": task.settings.id}
-    return metrics | {name: constant(value, height(metrics)) for name, value in made_by.items()}
+    return metrics | {name: constant(value, length(metrics)) for name, value in made_by.items()}

@@ -14,10 +14,11 @@ from scorewatch.config.settings import Config
 from scorewatch.executors import Workers
 from scorewatch.inputs.discover import input_of
 from scorewatch.job.books import Books, RunResult
-from scorewatch.job.evaluate import REMNANT, Remarks
+from scorewatch.job.evaluate import REMNANT
 from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
 from scorewatch.job.plan import Records, Selection
+from scorewatch.job.remarks import Remarks
 from scorewatch.job.settle import Settlement, evaluate_and_write, settle
 from scorewatch.job.state import by_model, take_stock, utc_now
 from scorewatch.job.tasks import Task, Unit, pack

@@ -17,7 +17,8 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import InputError
 from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.job.evaluate import Evaluated, Remarks, evaluate_task
+from scorewatch.job.evaluate import Evaluated, evaluate_task
+from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.labels.ledger import Ledger, refresh
 from scorewatch.metrics.evaluation import Tables

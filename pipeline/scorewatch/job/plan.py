@@ -60,7 +60,7 @@ def plan(
     now: dt.datetime,
 ) -> Plan:
     """`eroded` are the partitions that an earlier run found to have lost input."""
-    oldest = inventory.oldest()
+    oldest = inventory.oldest
     settings = {model: config.of(model).id for model in oldest}
     result = Plan()
     for partition, sources in sorted(inventory.partitions.items()):

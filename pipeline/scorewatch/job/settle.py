@@ -11,15 +11,16 @@ from msgspec import Struct, field
 
 from scorewatch.arrow import to_arrow
 from scorewatch.job import restatements
-from scorewatch.job.evaluate import Remarks, evaluate_task
+from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.periods import StalePeriod
+from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit
 from scorewatch.lazy import pl
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES
-from scorewatch.rows import Array
-from scorewatch.sheets import Sheet, Text, constant, day_numbers, picked, text, text_of
+from scorewatch.rows import Array, take
+from scorewatch.sheets import Sheet, Text, constant, day_numbers, text, text_of
 
 DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
 
@@ -47,7 +48,7 @@ def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
         for model, rows in _of_each(text(sheet, "model")):
             shelf.add(
                 PERIOD_TABLES[period] if table == "metrics" else table,
-                sheet if rows is None else picked(sheet, rows),
+                sheet if rows is None else take(sheet, rows),
                 model,
             )
     return Written(shelf.files, result.counts, result.faults, result.remarks)

@@ -4,7 +4,8 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Config, Settings
@@ -44,14 +45,26 @@ class Task(Struct, frozen=True):
     config: Config
     labels: list[Part]
     budget: Budget
-    oldest: Mapping[str, tuple[Partition, list[Source]]] = field(default_factory=dict)  # of each model in the input
+    oldest: Mapping[str, tuple[Partition, list[Source]]]  # of each of its models, in the whole input
+
+    @classmethod
+    def of(cls, units: list[Unit], inventory: Inventory, config: Config, ledger: Ledger, budget: Budget) -> "Task":
+        model = units[0].model
+        labels = ledger.of(owner_of(config, model)) if config.of(model).labels.input else []
+        firsts = (inventory.oldest[model] for model in {unit.model for unit in units})
+        oldest = {first.model: (first, inventory.partitions[first]) for first in firsts}
+        return cls(units, _files_of(units, inventory), config, labels, budget, oldest)
+
+    def for_oldest(self, model: str) -> "Task":
+        partition, sources = self.oldest[model]
+        return replace(self, units=[Unit.of(partition)], files={source: [partition] for source in sources}, oldest={})
 
     @property
     def settings(self) -> Settings:
         return self.config.of(self.units[0].model)
 
 
-def files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[Partition]]:
+def _files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[Partition]]:
     files = defaultdict(list)
     for partition in (partition for unit in units for partition in unit.partitions):
         for source in inventory.partitions[partition]:
@@ -64,21 +77,15 @@ def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Le
     alike = defaultdict(list)
     for unit in sorted(units, key=Unit.order):
         alike[unit.period, kinds[unit.model]].append(unit)
-    total = max(1, sum(source.size for source in files_of(units, inventory)))
+    sets = [_sharing_files(members, inventory) for members in alike.values()]
+    total = max(1, sum(size for some in sets for _, size in some))
     # Each task searches the labels once, so with late labels tasks are as large as memory allows.
     large = max(TASK_BYTES, min(total, workers.memory // 40) // workers.count)
-    oldest = inventory.oldest()
-    tasks = []
-    for members in alike.values():
-        late = bool(config.of(members[0].model).labels.input)
-        labels = ledger.of(owner_of(config, members[0].model)) if late else []
-        for batch in _batched(_sharing_files(members, inventory), large if late else TASK_BYTES):
-            batch.sort(key=Unit.order)
-            files = files_of(batch, inventory)
-            budget = workers.budget(sum(file.size for file in files) / total)
-            firsts = {model: (oldest[model], inventory.partitions[oldest[model]]) for model in {u.model for u in batch}}
-            tasks.append(Task(batch, files, config, labels, budget, firsts))
-    return tasks
+    return [
+        Task.of(sorted(batch, key=Unit.order), inventory, config, ledger, workers.budget(size / total))
+        for members, some in zip(alike.values(), sets)
+        for batch, size in _batched(some, large if config.of(members[0].model).labels.input else TASK_BYTES)
+    ]
 
 
 def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[Unit], int]]:
@@ -106,18 +113,18 @@ def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[U
     return [(together, sizes[index]) for index, together in members.items()]
 
 
-def _batched(sets: list[tuple[list[Unit], int]], target: int) -> Iterator[list[Unit]]:
+def _batched(sets: list[tuple[list[Unit], int]], target: int) -> Iterator[tuple[list[Unit], int]]:
     batch: list[Unit] = []
     held = 0
     for units, size in sets:
         # Results are stored model by model, so only tiny ones share a task.
         room = target if not batch or batch[-1].model == units[0].model else TASK_BYTES // 8
         if batch and (held + size > room or len(batch) + len(units) > TASK_UNITS):
-            yield batch
+            yield batch, held
             batch, held = [], 0
         batch += units
         held += size
         while len(batch) > TASK_UNITS:
-            yield batch[:TASK_UNITS]
+            yield batch[:TASK_UNITS], held
             batch = batch[TASK_UNITS:]
-    yield batch
+    yield batch, held

@@ -14,8 +14,8 @@ from scorewatch.inputs import values
 from scorewatch.inputs.classes import Classes
 from scorewatch.labels.lookup import ID, Hits, Part, bucket_count, bucket_of, hits_in, likely, matches, settled
 from scorewatch.lazy import pl
-from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, concat, length, take
-from scorewatch.sheets import Coded, Sheet, constant, height, numbers, picked, text
+from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, concat, keep, length, take
+from scorewatch.sheets import Coded, Sheet, constant, numbers, text
 
 CONFLICTS_SHOWN = 5
 
@@ -72,24 +72,24 @@ class LabelJoin(Struct):
         offers = [self._offer(hits, ids["unit"]) for hits in hits_in(self.parts, ids)]
         offered = np.bincount(np.concatenate([np.empty(0, np.intp), *(numbers(offer, "row") for offer in offers)]))
         if len(contested := np.flatnonzero(offered > 1)):
-            offers = [picked(offer, np.flatnonzero(offered.take(numbers(offer, "row")) == 1)) for offer in offers]
+            offers = [keep(offer, offered.take(numbers(offer, "row")) == 1) for offer in offers]
             winners, conflicts = self._settle(ids, contested)
             label[conflicts] = INVALID
             offers.append(winners)
-        for offer in filter(height, offers):
+        for offer in filter(length, offers):
             rows = numbers(offer, "row")
             label[rows] = self.classes.number(text(offer, "label"), ids["unit"].take(rows), text(offer, "file"))
         return label
 
     def _offer(self, hits: Hits, unit: Array) -> Sheet:
         """A part's `label` for each `row` that it names, and its `file`."""
-        found = picked(to_sheet(hits.table.select(["label", "model"])), hits.theirs)
+        found = take(to_sheet(hits.table.select(["label", "model"])), hits.theirs)
         offer = {"row": hits.ours, "label": found["label"], "file": constant(self._file(hits.part), len(hits.ours))}
         if hits.table["model"].null_count == len(hits.table):
             return offer
         model = text(found, "model")
         meant = np.array([[name in (None, own) for own in self.models] for name in model.values])
-        return picked(offer, np.flatnonzero(meant[model.codes, unit.take(hits.ours)]))
+        return keep(offer, meant[model.codes, unit.take(hits.ours)])
 
     def _settle(self, ids: Rows, rows: Array) -> tuple[Sheet, Array]:
         """For rows that several labels name: the offer that stands, and the rows where none does."""

@@ -8,8 +8,8 @@ from scorewatch.monitor.distances import Shape
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import Era, History
 from scorewatch.results.tables import SHARES
-from scorewatch.rows import Array, Rows, concat
-from scorewatch.sheets import Coded, Sheet, constant, height, numbers, stacked
+from scorewatch.rows import Array, Rows, concat, length
+from scorewatch.sheets import Coded, Sheet, constant, numbers, stacked
 
 LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 TOP_CATEGORIES = len(SHARES) - 2  # beside the unseen and the null
@@ -58,7 +58,7 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
                 shares.append(_shares(own, usual, on_other_dates, rows[targets], len(baseline), counts))
 
     def keyed(sheet: Sheet, **constants: str) -> Sheet:
-        sheet |= {name: constant(value, height(sheet)) for name, value in constants.items()}
+        sheet |= {name: constant(value, length(sheet)) for name, value in constants.items()}
         return sheet | history.keys_of(numbers(sheet, "row"))
 
     return (

@@ -12,8 +12,8 @@ from scorewatch.config.settings import Settings
 from scorewatch.metrics.groups import ALL
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import GROUP, TABLES
-from scorewatch.rows import Array, run_bounds
-from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, picked, stacked, text, text_of
+from scorewatch.rows import Array, keep, run_bounds
+from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, stacked, text, text_of
 
 BASELINE_DATES = 14
 FIGURES = (
@@ -85,7 +85,7 @@ class History:
         dates = [self.dates[day] for day in np.flatnonzero(np.bincount(self.day[wanted])).tolist()]
         for sheet in self._shelf.sheets(table, [*keys, *columns], dates):
             sheet["row"] = row = self._rows_of({key: sheet.pop(key) for key in keys})
-            yield sheet if wanted[row.min() : row.max() + 1].all() else picked(sheet, np.flatnonzero(wanted.take(row)))
+            yield sheet if wanted[row.min() : row.max() + 1].all() else keep(sheet, wanted.take(row))
 
     def _rows_of(self, sheet: Sheet) -> Array:
         days, names = numbers(sheet, "date"), [text(sheet, name) for name in GROUP]

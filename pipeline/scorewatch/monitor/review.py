@@ -17,7 +17,7 @@ from scorewatch.monitor.series import Watched, families
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.tables import SHARES, Record
 from scorewatch.rows import Array, Rows, concat, keep, length
-from scorewatch.sheets import Sheet, height, numbers, picked, stacked, text
+from scorewatch.sheets import Sheet, numbers, stacked, text
 
 BLOCK_GROUPS = 30_000  # dates are described in blocks of about this many rows of `metrics`, to bound memory
 DERIVED = ("drift", "estimates", "_shares")
@@ -114,7 +114,7 @@ def stored_shares(history: History) -> list[Sheet]:
     columns, parts = ["feature", "categories", "size", *SHARES], []
     for sheet in history.beside("_shares", columns, np.ones(len(history.day), bool)):
         feature = text(sheet, "feature")
-        parts += [picked(sheet, np.flatnonzero(feature.codes == code)) for code in range(len(feature.values))]
+        parts += [keep(sheet, feature.codes == code) for code in range(len(feature.values))]
     return parts
 
 
@@ -125,7 +125,7 @@ def _feature_of(shares: Sheet) -> str:
 def alerts_of(history: History, shares: Iterable[Sheet], spec: Review) -> list[Record]:
     """Each of the `shares` is one feature's."""
     parts = defaultdict(list)
-    for sheet in filter(height, shares):
+    for sheet in filter(length, shares):
         parts[_feature_of(sheet)].append({name: sheet[name] for name in ("row", "categories", "size", *SHARES)})
     by_feature = {feature: stacked(sheets) for feature, sheets in parts.items()}
     found: list[Alert] = [

@@ -22,6 +22,8 @@ from scorewatch.sheets import EPOCH, Sheet
 from scorewatch.storage.folder import Folder
 
 Selected: TypeAlias = "Sequence[str | pl.Expr] | None"
+# With no Arrow schema in the file, text reads back as plain text, however it is held here.
+WRITER_OPTIONS = {"write_statistics": ["model", "date"], "write_batch_size": 20_000, "store_schema": False}
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -143,13 +145,10 @@ class Shelf(Struct):
         pq.write_table(
             content,
             written,
-            compression="snappy",
             use_dictionary=[*_repeated_text(table), "bin"],
             column_encoding={"number": "DELTA_BINARY_PACKED"},
-            write_statistics=["model", "date"],
             row_group_size=250_000,
-            write_batch_size=20_000,
-            store_schema=False,  # so that text reads back as plain text, however it is held here
+            **WRITER_OPTIONS,
         )
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"

@@ -14,7 +14,8 @@ from msgspec import Struct
 from scorewatch.arrow import to_arrow
 from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
-from scorewatch.sheets import EPOCH, Column, Sheet, height, text_of
+from scorewatch.rows import length
+from scorewatch.sheets import EPOCH, Column, Sheet, text_of
 
 Record = dict[str, Any]  # a row of a small table, as Python values
 Content: TypeAlias = "pl.DataFrame | Sheet | list[Sheet]"
@@ -57,7 +58,7 @@ class Table(Struct, frozen=True, dict=True):
         if not isinstance(rows, dict):
             return self.conform(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
         columns = [
-            to_arrow(rows[name], kind) if name in rows else pa.nulls(height(rows), CODED if kind == TEXT else kind)
+            to_arrow(rows[name], kind) if name in rows else pa.nulls(length(rows), CODED if kind == TEXT else kind)
             for name, (kind, _) in self.columns.items()
         ]
         fields = (
