@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorewatch
+from scorewatch.inputs import ids
 from scorewatch.inputs.parquet import ParquetSource
+from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
 from support import TINY_MEMORY, day, first, predictions, put, same, sklearn_metrics, stored, whole
 
@@ -201,3 +203,37 @@ def test_a_moved_store_or_a_mistyped_table_loses_no_labels(run):
 def test_a_date_column_that_is_named_must_be_there(run):
     outcomes(A)
     assert "labelled_at" in run(labels=LABELS | {"date": "labelled_at"}).problems[0]
+
+
+def text_ids_over_two_nights(run, between):
+    one, two = (rows.with_columns(id=pl.format("u-{}", "id")) for rows in (A, B))
+    put(one.drop("label"))
+    put(two.drop("label"), 1)
+    outcomes(one.head(300), 1)
+    run()
+    between()
+    outcomes(one.tail(100), 2)
+    assert list(run().computed) == [("m", day(0))]
+    same(whole(), sklearn_metrics(A))
+
+
+def test_stored_text_ids_are_found_by_their_keys_alone(run, monkeypatch):
+    read, arrow = set(), Shelf.arrow
+
+    def noting(shelf, file, *more, **named):
+        table = arrow(shelf, file, *more, **named)
+        read.update(table.column_names)
+        return table
+
+    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(Shelf, "arrow", noting))
+    assert read & {"key", "text"} == {"key"}
+
+
+def test_keys_that_another_polars_stored_are_not_trusted(run, monkeypatch, request):
+    def upgrade():
+        old_hash = pl.Series.hash
+        monkeypatch.setattr(pl.Series, "hash", lambda series, seed: old_hash(series, seed + 10))
+        ids.hasher.cache_clear()
+
+    request.addfinalizer(ids.hasher.cache_clear)
+    text_ids_over_two_nights(run, upgrade)

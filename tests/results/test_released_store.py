@@ -1,16 +1,19 @@
-"""`store-0.1.0.tar.gz` is what release 0.1.0 made of `arrive(range(STORED))` under `CONFIG`."""
+"""Each `store-VERSION.tar.gz` is what that release made of `arrive(VERSION, range(STORED))` under `CONFIG`."""
 
 import tarfile
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
+import pytest
 
 import scorewatch
 from scorewatch.results.tables import PUBLIC
-from support import predictions, put, same_frames, same_stores, stored
+from support import day, predictions, put, same_frames, same_stores, stored
 
 STORED = 17
+IDS = {"0.1.0": pl.col("id"), "0.2.0": pl.format("u-{}", "id")}
+pytestmark = pytest.mark.parametrize("version", IDS)
 CONFIG = {
     "input": "predictions",
     "slices": ["device"],
@@ -20,37 +23,47 @@ CONFIG = {
 }
 
 
-def arrive(dates):
+def arrive(version, dates):
     for date in dates:
-        rows = predictions(300, date, digits=1)
+        rows = predictions(300, date, digits=1).with_columns(id=IDS[version])
         rows = rows.with_columns(score=1 - pl.col("score")) if date >= 15 else rows
         put(rows.drop("label"), date)
         put(rows["id", "label"], root="outcomes", folder="", name=f"{date}.parquet")
 
 
-def unpack():
-    with tarfile.open(Path(__file__).with_name("store-0.1.0.tar.gz")) as archive:
+def unpack(version):
+    with tarfile.open(Path(__file__).with_name(f"store-{version}.tar.gz")) as archive:
         archive.extractall(filter="data")
 
 
-def test_it_opens_whole():
-    unpack()
-    arrive(range(STORED))
+def test_it_opens_whole(version):
+    unpack(version)
+    arrive(version, range(STORED))
     scorewatch.run(CONFIG, output="fresh")
     same_stores("results", "fresh")
     assert scorewatch.backtest(CONFIG)["stored"].to_list() == [True] * stored("alerts").height != []
 
 
-def test_it_carries_on_without_its_input_and_repeats_no_alert():
-    unpack()
+def test_it_carries_on_without_its_input_and_repeats_no_alert(version):
+    unpack(version)
     for date in range(STORED, STORED + 9):  # enough nights to merge old files with new ones
-        arrive([date])
+        arrive(version, [date])
         result = scorewatch.run(CONFIG)
         assert result.ok
         assert result.new_alerts.filter(slice="all", metric="roc_auc").is_empty()
         for table in PUBLIC:
             assert len(pd.read_parquet(f"results/current/{table}")) == stored(table).height
-    arrive(range(STORED))
+    arrive(version, range(STORED))
     scorewatch.run(CONFIG, output="fresh")
     for table in ("metrics", "score_counts", "feature_counts", "drift", "estimates", "alerts"):
         same_frames(stored(table), stored(table, "fresh"))
+
+
+def test_a_new_label_finds_its_stored_date(version):
+    unpack(version)
+    arrive(version, [3])
+    scorewatch.run(CONFIG)
+    corrected = predictions(300, 9).select(id=IDS[version], label=1 - pl.col("label")).head(1)
+    put(corrected, root="outcomes", folder="", name="late.parquet")
+    scorewatch.run(CONFIG)
+    assert stored("partitions").filter("new_labels")["date"].to_list() == [day(9)]

@@ -38,7 +38,7 @@ def test_the_stored_format_is_the_one_that_its_version_names():
         name: [(column, SQL_TYPES[kind]) for column, (kind, _) in table.columns.items()]
         for name, table in TABLES.items()
     }
-    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (1, "136200ad3744")
+    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (2, "91fee2562a63")
 
 
 def test_the_store_does_not_grow_with_the_runs(run):
@@ -79,8 +79,8 @@ def test_someone_elses_folder_and_a_newer_format_are_refused(run):
         run(output="predictions")
     run()
     manifest = Path("results/current/manifest.json")
-    assert json.loads(manifest.read_text())["format"] == 1
-    manifest.write_text('{"format": 2}')
+    assert json.loads(manifest.read_text())["format"] == FORMAT
+    manifest.write_text(json.dumps({"format": FORMAT + 1}))
     for attempt in (run, lambda: scorewatch.connect("results")):
         with pytest.raises(StoreError, match="Upgrade"):
             attempt()

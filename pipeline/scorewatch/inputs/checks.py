@@ -6,7 +6,6 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,14 @@ from scorewatch.config.settings import Settings
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
+from scorewatch.inputs.ids import ids_of, keys_of
 from scorewatch.inputs.sources import Source, Wanted
 from scorewatch.lazy import pl
 from scorewatch.metrics.features import CATEGORY, NUMBER
 from scorewatch.metrics.groups import GROUP_LIMIT, Slicing, cross
 from scorewatch.metrics.multiclass import score_column
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, keep
-from scorewatch.sheets import Coded, Text
+from scorewatch.sheets import Coded, Sheet, Text
 
 PROBABILITY_SLACK = 1e-6
 LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
@@ -36,7 +36,7 @@ class Findings:
     def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), keep_ids: bool = False) -> None:
         self.settings, self.units = settings, units
         self.keep_ids, self.with_ids = keep_ids, keep_ids or bool(settings.labels.input)
-        self.on_ids: Callable[[Array, Any], None] | None = None
+        self.on_ids: Callable[[Array, Sheet], None] | None = None
         per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
         self.score_columns = per_class or {"score": settings.columns.score}
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
@@ -162,10 +162,10 @@ class BatchCheck:
     def _ids(self) -> Rows:
         name = self.settings.columns.id
         with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
-            ids = values.ids(self.batch.column(name))
+            ids = ids_of(self.batch.column(name))
         if self.findings.on_ids:
             self.findings.on_ids(self.unit, ids)
-        return values.id_keys(ids)
+        return keys_of(ids)
 
     def _slice_values(self, name: str) -> Text:
         if edges := self.settings.edges.get(name):

@@ -1,4 +1,4 @@
-"""One meaning for a value, whatever type stored it: as text, as a number, as a time or as an id."""
+"""One meaning for a value, whatever type stored it: as text, as a number or as a time."""
 
 from __future__ import annotations
 
@@ -11,14 +11,13 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from scorewatch.arrow import to_arrow, to_coded, to_numpy, to_series
+from scorewatch.arrow import to_coded, to_numpy, to_series
 from scorewatch.lazy import pl
-from scorewatch.rows import Array, Rows
+from scorewatch.rows import Array
 from scorewatch.sheets import Coded, Text
 
 EXACT_INTEGERS = 2**53
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-NO_ID = 2  # the `check` of a null id, which matches nothing
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 YEAR_FIRST = re.compile(r"(\d{4})(?:([-/._])(\d{1,2})\2(\d{1,2})|(\d\d)(\d\d)(?:\.0+)?)([T ].+)?")
 
@@ -173,33 +172,3 @@ def local_times(series: pl.Series, timezone: str) -> pl.Series:
     moments = (moment_of(text) if text else None for text in distinct.values)
     local = [moment.astimezone(zone).replace(tzinfo=None) if moment and moment.tzinfo else moment for moment in moments]
     return pl.Series(local, dtype=pl.Datetime("us")).gather(distinct.codes)
-
-
-def ids(column: Any) -> Any:
-    """An Arrow table. Ids match as `text`; one that spells a whole number is a `number`, which joins faster."""
-    if pa.types.is_signed_integer(column.type) and not column.null_count:
-        number = to_arrow(to_numpy(column, np.int64))
-        return pa.Table.from_arrays([number, pa.nulls(len(number), pa.string())], ["number", "text"])
-    series = series_of(column)
-    if series.dtype.is_float() and (series.abs().fill_nan(None) > 2 ** (24 if float_bits(column) < 64 else 53)).any():
-        raise UnusableColumn("holds ids as floats too large to be exact. Store them as integers or text")
-    if series.dtype.is_integer() and (whole := series.cast(pl.Int64, strict=False)).null_count() == series.null_count():
-        frame = pl.DataFrame({"number": whole}).with_columns(text=pl.lit(None, pl.String))
-    else:
-        text, parsed = pl.col("text"), pl.col("text").cast(pl.Int64, strict=False)
-        frame = (
-            pl.DataFrame({"text": spelt(series)})
-            .with_columns(number=pl.when(parsed.cast(pl.String) == text).then(parsed))
-            .select("number", text=pl.when(pl.col("number").is_null() & (text != "")).then(text))
-        )
-    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
-
-
-def id_keys(ids: Any) -> Rows:
-    """128 bits for each id: the number itself, or two hashes of the text. Never stored, as hashes may change."""
-    if not ids["number"].null_count:
-        return {"key": to_numpy(ids["number"]), "check": np.zeros(len(ids), np.int8)}
-    number, text = to_series(ids["number"]), to_series(ids["text"])
-    first, second = (text.hash(seed).reinterpret(signed=True) for seed in (1, 2))
-    check = np.where(text.is_null().to_numpy(), number.is_null().to_numpy() * NO_ID, second.to_numpy() | 1)
-    return {"key": number.zip_with(number.is_not_null(), first).to_numpy(), "check": check}

@@ -17,7 +17,7 @@ from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.discover import discover_predictions, input_of
-from scorewatch.inputs.values import NO_ID
+from scorewatch.inputs.ids import NO_ID
 from scorewatch.job.evaluate import read_sample
 from scorewatch.job.one_shot import stateless
 from scorewatch.job.plan import Selection

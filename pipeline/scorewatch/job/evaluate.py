@@ -80,7 +80,7 @@ def _check_labels(task: Task, findings: Findings, scratch: Scratch) -> dict[str,
     return noted
 
 
-def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Any], None] | None = None) -> Evaluated:
+def evaluate_task(task: Task, detail: bool, on_ids: Callable[[Array, Sheet], None] | None = None) -> Evaluated:
     """`metrics` for each unit that did not fail and, with `detail`, every other table."""
     settings = task.settings
     findings = Findings(settings, len(task.units), settings.drift.features if detail else ())

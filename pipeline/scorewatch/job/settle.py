@@ -18,7 +18,7 @@ from scorewatch.job.tasks import Task, Unit
 from scorewatch.lazy import pl
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.shelf import Shelf, StoredFile
-from scorewatch.results.tables import KEYS, PERIOD_TABLES
+from scorewatch.results.tables import KEYS, PERIOD_TABLES, TABLES
 from scorewatch.rows import Array, take
 from scorewatch.sheets import Sheet, Text, constant, day_numbers, text, text_of
 
@@ -37,11 +37,10 @@ def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
     models = text_of([unit.model for unit in task.units])
     dates = day_numbers([unit.date for unit in task.units if unit.date])
 
-    def index(unit: Array, ids: Any) -> None:
+    def index(unit: Array, ids: Sheet) -> None:
         for model, rows in _of_each(models.take(unit)):
-            own, days = (ids, unit) if rows is None else (ids.take(to_arrow(rows)), unit.take(rows))
-            keys: Sheet = {"model": constant(model, len(own)), "date": dates.take(days)}
-            shelf.add("_ids", keys | {"number": own["number"], "text": own["text"]}, model)
+            table = TABLES["_ids"].arrow({**ids, "model": constant(model, len(unit)), "date": dates.take(unit)})
+            shelf.write("_ids", table if rows is None else table.take(to_arrow(rows)), model)
 
     result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
     for table, sheet in result.tables.items():

@@ -12,7 +12,8 @@ from scorewatch.arrow import to_sheet
 from scorewatch.budget import Budget, in_threads
 from scorewatch.inputs import values
 from scorewatch.inputs.classes import Classes
-from scorewatch.labels.lookup import ID, Hits, Part, bucket_count, bucket_of, hits_in, likely, matches, settled
+from scorewatch.inputs.ids import KEY
+from scorewatch.labels.lookup import Hits, Part, bucket_count, bucket_of, hits_in, likely, matches, settled
 from scorewatch.lazy import pl
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, concat, keep, length, take
 from scorewatch.sheets import Coded, Sheet, constant, numbers, text
@@ -51,10 +52,10 @@ class LabelJoin(Struct):
     def apply(self, spool: Spool, budget: Budget) -> Spool:
         labelled = Spool(spool.scratch)
         for chunks in filter(None, self._portions(spool, budget)):
-            ids = concat([{name: rows[name] for name in (*ID, "unit")} for rows in chunks])
+            ids = concat([{name: rows[name] for name in (*KEY, "unit")} for rows in chunks])
             labels = np.split(self._labels(ids), np.cumsum([length(rows) for rows in chunks]))
             for rows, label in zip(chunks, labels):
-                kept = {name: column for name, column in rows.items() if self.keep_ids or name not in ID}
+                kept = {name: column for name, column in rows.items() if self.keep_ids or name not in KEY}
                 labelled.add(kept | {"label": np.where(rows["label"] == INVALID, rows["label"], label)})
         return labelled
 
@@ -62,14 +63,14 @@ class LabelJoin(Struct):
         """Ids that rise with time lie in few label files, and each chunk is then joined alone, in the cache."""
         searched = 0
         for chunk in spool.chunks:
-            searched += sum(self.parts[number].file.rows for number in likely(self.parts, chunk.load(ID)))
+            searched += sum(self.parts[number].file.rows for number in likely(self.parts, chunk.load(KEY)))
             if searched > 3 * spool.size:
                 return by_id(spool, bucket_count(spool.size, budget.memory), budget.threads)
         return ([rows] for rows in spool.drain())
 
     def _labels(self, ids: Rows) -> Array:
         label = np.full(length(ids), UNLABELLED, self.classes.dtype)
-        offers = [self._offer(hits, ids["unit"]) for hits in hits_in(self.parts, ids)]
+        offers = [self._offer(hits, ids["unit"]) for hits in hits_in(self.parts, ids, ["label", "model"])]
         offered = np.bincount(np.concatenate([np.empty(0, np.intp), *(numbers(offer, "row") for offer in offers)]))
         if len(contested := np.flatnonzero(offered > 1)):
             offers = [keep(offer, offered.take(numbers(offer, "row")) == 1) for offer in offers]
@@ -83,7 +84,7 @@ class LabelJoin(Struct):
 
     def _offer(self, hits: Hits, unit: Array) -> Sheet:
         """A part's `label` for each `row` that it names, and its `file`."""
-        found = take(to_sheet(hits.table.select(["label", "model"])), hits.theirs)
+        found = take(to_sheet(hits.table), hits.theirs)
         offer = {"row": hits.ours, "label": found["label"], "file": constant(self._file(hits.part), len(hits.ours))}
         if hits.table["model"].null_count == len(hits.table):
             return offer
@@ -99,8 +100,9 @@ class LabelJoin(Struct):
         hits = settled(hits, ["row"])
         conflicts, hits = hits.filter("conflict"), hits.filter(~pl.col("conflict"))
         self.conflicts += conflicts.height
-        named = conflicts.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
-        self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
+        for ids_found in matches(self.parts, conflicts.select(KEY), ["number", "text"]):
+            named = ids_found.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
+            self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
         winners: Sheet = {
             "row": hits["row"].to_numpy(),
             "label": values.coded(pa.chunked_array([hits["label"].to_arrow(compat_level=pl.CompatLevel.oldest())])),

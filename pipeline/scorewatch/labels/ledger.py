@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -18,9 +17,10 @@ from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, Partition, batches, missing_column
 from scorewatch.inputs.classes import canonical
 from scorewatch.inputs.discover import discover
+from scorewatch.inputs.ids import ids_of
 from scorewatch.inputs.sources import Source
-from scorewatch.labels.lookup import ID, Part, bucket_count, bucket_of, matches, parts_of, settled
-from scorewatch.lazy import pl
+from scorewatch.labels.changes import touched, without_superseded
+from scorewatch.labels.lookup import Part, parts_of
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
 from scorewatch.sheets import Coded, Sheet
 
@@ -85,9 +85,9 @@ def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> L
         )
         if after != before:
             indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
-            ledger.touched |= _touched(before, after, parts_of(stored, indexed), workers.memory)
+            ledger.touched |= touched(before, after, parts_of(stored, indexed), workers)
             others = [part for part in ledger.parts if part.origin.owner != owner]
-            ledger.parts = others + list(_without_superseded(before, after, target))
+            ledger.parts = others + list(without_superseded(before, after, target))
     return ledger
 
 
@@ -149,8 +149,7 @@ def _labels_in(batch: Batch, source: Source, table: LabelTable) -> Sheet:
     meanings = list(map(canonical, labels.values))
     known = labels.mapped([meaning is not None for meaning in meanings], np.bool_)
     batch, labels = batch.only(known), Coded(labels.codes[known], meanings)
-    ids = values.ids(batch.column(names.id))
-    sheet: Sheet = {"number": ids["number"], "text": ids["text"], "label": labels}
+    sheet = ids_of(batch.column(names.id)) | {"label": labels}
     if batch.has(names.model):
         sheet["model"] = batch.coded(names.model)
     if names.date in batch.columns:
@@ -162,46 +161,3 @@ def _labels_in(batch: Batch, source: Source, table: LabelTable) -> Sheet:
     elif source.date:
         sheet["at"] = np.full(len(batch), np.datetime64(source.date, "us").astype(np.int64))
     return sheet
-
-
-def _touched(before: list[Part], after: list[Part], index: list[Part], memory: int) -> set[Partition]:
-    """The partitions that hold an id whose settled label differs. No prediction is read."""
-    differing = {part.file.path: part for part in (*before, *after)}
-    for file in {part.file for part in before} & {part.file for part in after}:
-        del differing[file.path]
-    touched: set[Partition] = set()
-    buckets = bucket_count(sum(part.file.rows for part in differing.values()), memory)
-    for bucket in range(buckets if index and differing else 0):
-        frames = (part.load().select(ID) for part in differing.values())
-        wanted = pl.concat(ids.filter(bucket_of(ids["key"].to_numpy(), buckets) == bucket) for ids in frames).unique()
-        states = [
-            settled(pl.concat(found), [*ID, "model"]).select(*ID, "label", "at", "conflict", labelled_model="model")
-            for parts in (before, after)
-            if (found := list(matches(parts, wanted)))
-        ]
-        if not states:
-            continue
-        changed = pl.concat(states).unique(keep="none").select(*ID, "labelled_model").unique()
-        for hits in matches(index, changed):
-            hits = hits.filter(pl.col("labelled_model").is_null() | (pl.col("labelled_model") == pl.col("model")))
-            touched.update(Partition(*row) for row in hits.select("model", "date").unique().iter_rows())
-    return touched
-
-
-def _without_superseded(before: list[Part], after: list[Part], target: Shelf) -> Iterator[Part]:
-    """Of a file just deleted, keep only ids that no other has, or nightly snapshots under new names would pile up."""
-    present, settled_files = [part for part in after if not part.gone], {part.file for part in before}
-    for part in after:
-        if not part.gone or part.file in settled_files:
-            yield part
-            continue
-        labels = part.load()
-        left = labels
-        for found in matches(present, labels.select(ID).unique()):
-            left = left.join(found, on=[*ID, "model"], how="anti", nulls_equal=True)
-        if left.height == labels.height > 0:
-            yield part
-        elif left.height:
-            shelf = target.empty()
-            shelf.add("_labels", left, origin=part.origin)
-            yield from parts_of(target, shelf.files)

@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scorewatch.arrow import to_frame
-from scorewatch.inputs.values import NO_ID, id_keys
+from scorewatch.arrow import to_frame, to_numpy
+from scorewatch.budget import in_threads
+from scorewatch.inputs.ids import KEY, NO_ID, hasher, keys_of
 from scorewatch.labels.index import IdIndex, scrambled
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Origin, Shelf, StoredFile
 from scorewatch.rows import Array, Rows, keep
 
-ID = ["key", "check"]
+LABEL = ["model", "label", "at"]
 JOIN_BYTES_PER_ROW = 400
 
 
@@ -48,13 +50,23 @@ class Part(Struct, frozen=True):
                 return True
         return any_text and span.any_text
 
-    def load(self) -> pl.DataFrame:
-        table = self.shelf.arrow(self.file)
-        return self.framed(table, id_keys(table)).filter(pl.col("check") != NO_ID)
+    def keys(self) -> Rows:
+        assert self.file.span
+        if self.file.span.any_text:
+            stored = self.shelf.arrow(self.file, [*KEY, "hasher"])
+            if "hasher" in stored.column_names and _made_here(stored["hasher"]):
+                return {name: to_numpy(stored[name]) for name in KEY}
+        table = self.shelf.arrow(self.file, ["number", "text"] if self.file.span.any_text else ["number"])
+        return keys_of({"text": pa.nulls(len(table), pa.string())} | dict(zip(table.column_names, table.columns)))
 
-    def framed(self, table: Any, ids: Rows) -> pl.DataFrame:
-        keys = pl.DataFrame(ids).cast(pl.Int64)
-        return to_frame(table).hstack(keys).with_columns(gone=self.gone)
+    def frame(self, columns: Sequence[str]) -> pl.DataFrame:
+        """With keys, and without the rows that have no id."""
+        keys = pl.DataFrame(self.keys()).cast(pl.Int64)
+        return to_frame(self.shelf.arrow(self.file, columns)).hstack(keys).filter(pl.col("check") != NO_ID)
+
+
+def _made_here(hashers: Any) -> bool:
+    return not hashers.null_count and all(chunk.dictionary.to_pylist() == [hasher()] for chunk in hashers.chunks)
 
 
 def parts_of(shelf: Shelf, files: Sequence[StoredFile]) -> list[Part]:
@@ -66,8 +78,7 @@ class Hits(NamedTuple):
     """The rows of one part that have a wanted id."""
 
     part: int
-    table: Any  # the whole part, in Arrow
-    ids: Rows  # and its keys
+    table: Any  # the part's wanted columns, in Arrow
     theirs: Array  # for each pair of equal ids, its row in the part
     ours: Array  # and among the wanted
 
@@ -85,19 +96,25 @@ def likely(parts: Sequence[Part], wanted: Rows) -> list[int]:
     return [number for number in found if parts[number].may_hold(each, any_text)]
 
 
-def hits_in(parts: Sequence[Part], wanted: Rows) -> Iterator[Hits]:
+def hits_in(parts: Sequence[Part], wanted: Rows, columns: Sequence[str], threads: int = 1) -> Iterator[Hits]:
+    """Only the keys are read of a part that has none of the ids."""
+
+    def search(number: int) -> Hits | None:
+        part = parts[number]
+        theirs, ours = index.find(part.keys())
+        return Hits(number, part.shelf.arrow(part.file, columns), theirs, ours) if len(ours) else None
+
     if candidates := likely(parts, wanted):
         index = IdIndex(wanted)
-    for number in candidates:
-        table = parts[number].shelf.arrow(parts[number].file)
-        ids = id_keys(table)
-        yield Hits(number, table, ids, *index.find(ids))
+        yield from filter(None, in_threads(search, candidates, threads))
 
 
-def matches(parts: Sequence[Part], wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The inner join of `wanted` (key, check, ...) with each part that may hold its ids."""
-    for hits in hits_in(parts, {name: wanted[name].to_numpy() for name in ID}):
-        found = parts[hits.part].framed(hits.table, hits.ids)[hits.theirs].with_columns(part=hits.part)
+def matches(
+    parts: Sequence[Part], wanted: pl.DataFrame, columns: Sequence[str] = LABEL, threads: int = 1
+) -> Iterator[pl.DataFrame]:
+    """The inner join of `wanted` (key, check, ...) with the `columns` of each part that holds its ids."""
+    for hits in hits_in(parts, {name: wanted[name].to_numpy() for name in KEY}, columns, threads):
+        found = to_frame(hits.table)[hits.theirs].with_columns(part=hits.part, gone=parts[hits.part].gone)
         yield found.with_columns(wanted[hits.ours])
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.results.shelf import Shelf
-from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, SMALL_COUNT, TABLES, TEXT, TIME
+from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, SHORT_HASH, SMALL_COUNT, TABLES, TEXT, TIME
 
 SQL_TYPES = {
     TEXT: "varchar",
@@ -22,6 +22,7 @@ SQL_TYPES = {
     FLAG: "boolean",
     TIME: "timestamp",
     SMALL_COUNT: "smallint",
+    SHORT_HASH: "integer",
 }
 
 

@@ -110,10 +110,11 @@ class Shelf(Struct):
         return self.load([file for file, _ in holding], columns, where)
 
     def arrow(self, file: StoredFile, columns: Sequence[str] | None = None, coded: bool = True) -> Any:
+        """A file of an older format may lack some of the columns."""
         with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
-            reader = pq.ParquetFile(
-                handle, read_dictionary=_repeated_text(file.table) if coded else None, pre_buffer=False
-            )
+            footer = pq.read_metadata(handle)
+            texts = set(_repeated_text(file.table) if coded else ()) & set(footer.schema.names)
+            reader = pq.ParquetFile(handle, metadata=footer, read_dictionary=list(texts), pre_buffer=False)
             return reader.read(columns, use_threads=False)
 
     def sheets(self, table: str, columns: Sequence[str], dates: Collection[dt.date] | None = None) -> Iterator[Sheet]:

@@ -12,7 +12,7 @@ from scorewatch.results.tables import PUBLIC, TABLES
 from scorewatch.storage import open_folder
 from scorewatch.storage.folder import MARKER, Folder
 
-FORMAT = 1
+FORMAT = 2  # 1 differs only in that its files of ids have no stored keys
 GRACE_COMMITS = 2  # how long a replaced file stays for readers that are still open
 OUR_FILE = re.compile(r"data/\w+/(\d{8})-[0-9a-f]{12}\.parquet")
 HARMLESS = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "lost+found/"}

@@ -21,7 +21,7 @@ Record = dict[str, Any]  # a row of a small table, as Python values
 Content: TypeAlias = "pl.DataFrame | Sheet | list[Sheet]"
 Columns = dict[str, tuple[Any, str]]
 TEXT, COUNT, NUMBER, DATE, FLAG = pa.string(), pa.int64(), pa.float64(), pa.date32(), pa.bool_()
-TIME, SMALL_COUNT = pa.timestamp("us"), pa.int16()
+TIME, SMALL_COUNT, SHORT_HASH = pa.timestamp("us"), pa.int16(), pa.int32()
 CODED = pa.dictionary(pa.int32(), TEXT)
 GROUP = ["slice", "slice_value"]
 KEYS = ["model", "date", *GROUP]
@@ -131,7 +131,13 @@ _METRICS: Columns = {
     "score_type": (TEXT, "'probability' or 'raw'."),
     **_SETTINGS,
 }
-_IDS: Columns = {"number": (COUNT, "An id that is a whole number."), "text": (TEXT, "Any other id.")}
+_IDS: Columns = {
+    "number": (COUNT, "An id that is a whole number."),
+    "text": (TEXT, "Any other id."),
+    "key": (COUNT, "Where there is text, each id's two keys, which are far quicker to read. They may be missing."),
+    "check": (SHORT_HASH, ""),
+    "hasher": (TEXT, "Which hash function made them."),
+}
 SHARES = [f"share_{number}" for number in range(8)]
 ESTIMATED = ("roc_auc", "precision", "recall", "f1", "accuracy")
 
