@@ -1,5 +1,6 @@
 """A task's share of the machine, and a map that keeps within it."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -43,7 +44,10 @@ class Budget(Struct, frozen=True):
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Map inside one task, holding only a few items at a time."""
-    if threads == 1:
+    items = iter(items)
+    opening = deque(itertools.islice(items, 2 if threads > 1 else 0))
+    items = itertools.chain((opening.popleft() for _ in range(len(opening))), items)
+    if len(opening) < 2:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -4,8 +4,6 @@ They are taken once, for the crossing of as many slicings as stays small, and th
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,11 +11,10 @@ from scorewatch.metrics.edges import DECILES, cells_of
 from scorewatch.metrics.losses import two_class_losses
 from scorewatch.metrics.pieces import GroupCounts
 from scorewatch.metrics.tally import Sums
-from scorewatch.rows import Array, Rows
+from scorewatch.rows import Array, Rows, run_bounds
 
 # Consecutive rows are added into separate lanes: no addition waits for the last, and rounding errors stay small.
 LANE_ROWS, CACHED_SUMS = 4096, 25_000
-BLOCK_ROWS = 16_384  # whose terms stay in the processor's cache
 Present = dict[str, tuple[Array, Array]]  # for each group column: its groups, and each row's place among them
 
 
@@ -34,55 +31,58 @@ class Cells:
 
 def mean_sums(rows: Rows, groups: GroupCounts, cells: Cells, raw: bool) -> list[tuple[str, Array, Sums]]:
     """For each group column: the groups that have rows, and their sums. `rows` are in score order."""
-    size, kinds = len(rows["score"]), 2 * len(cells.limits)
-    kind = cells_of(rows, cells.limits, cells.score_bits) * np.int16(2) + rows["positive"]
-    present = {column: _renumbered(rows[column], count, size // kinds) for column, count in groups.items()}
-    grids = [_Grid(crossing, kind, kinds) for crossing in _crossings(present, size // kinds // 8)]
+    positive, kinds = rows["positive"], 2 * len(cells.limits)
+    cell = cells_of(rows, cells.limits, cells.score_bits)
+    present = {name: _renumbered(rows[name], count, len(cell) // kinds) for name, count in groups.items()}
     with np.errstate(invalid="ignore", over="ignore"):  # raw scores may be infinite
-        for start in range(0, size, BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            terms = _terms({name: rows[name][block] for name in ("score", "positive", "weight") if name in rows}, raw)
-            for grid in grids:
-                grid.add(block, terms)
-        return [(column, present[column][0], _sums(sums, cells)) for grid in grids for column, sums in grid.margins()]
+        terms = {"score": rows["score"]} | ({} if raw else two_class_losses(rows["score"], positive))
+        if (weight := rows.get("weight")) is not None:
+            terms = {name: term * weight for name, term in terms.items()} | {"weight": weight, "square": weight**2}
+        if all(count == 1 for count in groups.values()):
+            grids = dict.fromkeys(groups, _of_one_group(terms, cell, positive, len(cells.limits)))
+        else:
+            kind, grids = cell * np.int16(2) + positive, {}
+            for crossing in _crossings(present, len(cell) // kinds // 8):
+                grids |= _of_each_group(terms, kind, kinds, crossing)
+        return [(name, present[name][0], _sums(sums, cells)) for name, sums in grids.items()]
 
 
-def _terms(rows: Rows, raw: bool) -> Rows:
-    terms = {"score": rows["score"]} | ({} if raw else two_class_losses(rows["score"], rows["positive"]))
-    if (weight := rows.get("weight")) is not None:
-        terms = {name: term * weight for name, term in terms.items()} | {"weight": weight, "square": weight**2}
-    return terms | {"rows": np.ones(1)}
+def _of_each_group(terms: Rows, kind: Array, kinds: int, crossing: Present) -> dict[str, Sums]:
+    """For each column, the sums as [cell, class, group]. A row's `kind` is its cell and class."""
+    shape = (kinds, *(len(groups) for groups, _ in crossing.values()))
+    size = math.prod(shape)
+    place = kind.astype(np.min_scalar_type(-size - 1))
+    for groups, places in crossing.values():
+        place *= len(groups)
+        place += places.astype(place.dtype)
+    index, lanes = place.astype(np.intp), max(1, min(len(place) // LANE_ROWS, CACHED_SUMS // size))
+    if lanes > 1:
+        index[: len(index) // lanes * lanes].reshape(-1, lanes)[:] += np.arange(lanes) * size
+    margins: dict[str, Sums] = {column: {} for column in crossing}
+    for name, term in (terms | {"rows": None}).items():
+        in_lanes = np.bincount(index, term, lanes * size).astype(float, copy=False).reshape(lanes, *shape)
+        grid = in_lanes.sum(axis=0) if lanes > 1 else in_lanes[0]
+        for axis, column in enumerate(crossing, start=1):
+            others = tuple(other for other in range(1, len(shape)) if other != axis)
+            margins[column][name] = (grid.sum(others) if others else grid).reshape(-1, 2, shape[axis])
+    return margins
 
 
-class _Grid:
-    """Sums as [lane, kind, each column's group...]. A kind is a cell and a class, so rows in order meet few at once."""
+def _of_one_group(terms: Rows, cell: Array, positive: Array, cells: int) -> Sums:
+    """The same with no scattering, as a cell's rows lie together. Only masses need to be split by class."""
+    firsts = run_bounds(cell)[:-1]
 
-    def __init__(self, columns: Present, kind: Array, kinds: int) -> None:
-        self._columns, self._shape = list(columns), (kinds, *(len(groups) for groups, _ in columns.values()))
-        size = math.prod(self._shape)
-        lanes = max(1, min(len(kind) // LANE_ROWS, CACHED_SUMS // size))
-        self._lanes = np.tile(np.arange(lanes) * size, BLOCK_ROWS // lanes + 1) if lanes > 1 else None
-        self._place = kind.astype(np.min_scalar_type(-size - 1))
-        for groups, places in columns.values():
-            self._place *= len(groups)
-            self._place += places.astype(self._place.dtype)
-        self._sums = defaultdict[str, Array](lambda: np.zeros(lanes * size))
+    def grid(*of_each_class: Array) -> Array:
+        sums = np.zeros((cells, 2, 1))
+        for number, term in enumerate(of_each_class):
+            sums[:, number, 0] = np.bincount(cell[firsts], np.add.reduceat(term, firsts), cells)
+        return sums
 
-    def add(self, block: slice, terms: Rows) -> None:
-        index = self._place[block].astype(np.intp)
-        if self._lanes is not None:
-            index += self._lanes[: len(index)]
-        for name, term in terms.items():
-            np.add.at(self._sums[name], index, term)
-
-    def margins(self) -> Iterator[tuple[str, Sums]]:
-        """For each column, the sums as [cell, class, group]."""
-        grids = {name: sums.reshape(-1, *self._shape) for name, sums in self._sums.items()}
-        grids = {name: grid[0] if len(grid) == 1 else grid.sum(axis=0) for name, grid in grids.items()}
-        for axis, column in enumerate(self._columns, start=1):
-            others = tuple(other for other in range(1, len(self._shape)) if other != axis)
-            shape = (-1, 2, self._shape[axis])
-            yield column, {name: (grid.sum(others) if others else grid).reshape(shape) for name, grid in grids.items()}
+    classes = ~positive, positive
+    return {"rows": grid(*classes)} | {
+        name: grid(*(term * own for own in classes)) if name in ("weight", "square") else grid(term)
+        for name, term in terms.items()
+    }
 
 
 def _renumbered(ids: Array, count: int, affordable: int) -> tuple[Array, Array]:

@@ -20,10 +20,14 @@ def by_score(rows: Rows) -> Rows:
     replace the lowest bits of its score. Scores that differ only in those bits are mended after.
     """
     score, positive = rows["score"], rows["positive"]
+    lowest, highest = score.min(), score.max()
+    others = {name: column for name, column in rows.items() if name not in ("score", "positive")}
+    if lowest >= 0 and highest <= 1 and all(map(_all_zero, others.values())):
+        return others | _probabilities_alone(score, positive)
     position_bits = len(score).bit_length()
     class_bit = 1 << position_bits
     stem = ~(2 * class_bit - 1)
-    plain = score.min() >= 0 and score.max() < np.inf
+    plain = lowest >= 0 and highest < np.inf
     if plain:
         key = LARGEST_FLOAT - score.view(np.int64)
         key &= stem & ~SIGN  # dropping the sign makes -0.0 equal 0.0
@@ -46,7 +50,20 @@ def by_score(rows: Rows) -> Rows:
         mended = at[np.lexsort((~ranked["positive"][at], -ranked["score"][at]))]
         for column in (order, *ranked.values()):
             column[at] = column[mended]
-    return {name: gather(column, order) for name, column in rows.items() if name not in ranked} | ranked
+    return {name: gather(column, order) for name, column in others.items()} | ranked
+
+
+def _probabilities_alone(score: Array, positive: Array) -> Rows:
+    """With no other column to follow it, no position is needed, and a probability has a bit to spare for its class."""
+    key = score.view(np.int64) << 1  # dropping the sign makes -0.0 equal 0.0
+    key |= positive
+    key.sort()
+    return {"positive": (key[::-1].astype(np.uint8) & 1).view(bool), "score": (key[::-1] >> 1).view(np.float64)}
+
+
+def _all_zero(column: Array) -> bool:
+    """As the unit is, where there is only one."""
+    return column.dtype == np.uint8 and not column.max(initial=0)
 
 
 def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = "right") -> Array:
@@ -55,9 +72,7 @@ def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = 
 
 
 def gather(column: Array, order: Array) -> Array:
-    if column.dtype == np.uint8 and not column.any():
-        return column  # the unit, where there is only one
-    return column.take(order, mode="wrap")  # the quickest mode
+    return column[: len(order)] if _all_zero(column) else column.take(order, mode="wrap")  # the quickest mode
 
 
 def spans(starts: Array, stops: Array) -> Array:
