@@ -11,9 +11,10 @@ from scorewatch.metrics.bins import BinCollector, bin_counts, bin_numbers
 from scorewatch.metrics.catalogue import ratios
 from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.means import Cells, mean_sums
-from scorewatch.metrics.order import Ranked, by_score
+from scorewatch.metrics.order import Ranked
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep, negative_precision_sum
+from scorewatch.metrics.sorting import by_score
 from scorewatch.metrics.tally import Sums, Tally, by_key
 from scorewatch.rows import UNLABELLED, Array, Rows, keep, length
 from scorewatch.sheets import Sheet, numbers

@@ -1,7 +1,8 @@
 """Slicings: which group each row falls in, and what the groups are called."""
 
+import itertools
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,7 +67,8 @@ class Slicing:
         self.columns, self.name, self.units = columns, slice_name(columns), units
         self.column = f"by:{self.name}" if columns else "unit"
         self.overfull: set[int] = set()
-        self._numbers: dict[tuple[int, str | None], int] = {} if columns else {(u, ALL): u for u in range(units)}
+        self._numbers: dict[tuple[int, str | None], int] = defaultdict(itertools.count().__next__)
+        self._numbers |= {} if columns else {(unit, ALL): unit for unit in range(units)}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -81,7 +83,7 @@ class Slicing:
             names = list(map(",".join, zip(*spelt)))
         with self._lock:
             known, before = self._numbers, len(self._numbers)
-            numbers = [known.setdefault(key, len(known)) for key in zip(units.tolist(), names)]
+            numbers = np.fromiter(map(known.__getitem__, zip(units.tolist(), names)), np.intp, len(names))
             if len(known) > max(before, GROUP_LIMIT):
                 sizes = Counter(unit for unit, _ in known)
                 self.overfull |= {unit for unit, size in sizes.items() if size > GROUP_LIMIT}

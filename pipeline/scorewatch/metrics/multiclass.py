@@ -8,9 +8,10 @@ from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics import intervals, notes
 from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.losses import multiclass_losses
-from scorewatch.metrics.order import Ranked, by_score
+from scorewatch.metrics.order import Ranked
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep
+from scorewatch.metrics.sorting import by_score
 from scorewatch.metrics.tally import Sums, Tally, by_key
 from scorewatch.rows import Array, Chunk, Rows, concat, keep
 from scorewatch.sheets import Coded, Sheet, Text, numbers, text

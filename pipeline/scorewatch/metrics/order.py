@@ -1,4 +1,4 @@
-"""Put rows in the order that every ranking metric needs: by group, then from the highest score, positives first."""
+"""The order that every ranking metric needs: by group, then from the highest score, positives first."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,62 +9,6 @@ from msgspec import Struct
 
 from scorewatch.rows import Array, Rows
 
-SIGN = np.int64(np.iinfo(np.int64).min)
-LARGEST_FLOAT = np.finfo(np.float64).max.view(np.int64)
-
-
-def by_score(rows: Rows) -> Rows:
-    """Falling `score`; among equal scores, rows that are `positive` come first.
-
-    NumPy sorts values several times faster than indices, so each row's class and position
-    replace the lowest bits of its score. Scores that differ only in those bits are mended after.
-    """
-    score, positive = rows["score"], rows["positive"]
-    lowest, highest = score.min(), score.max()
-    others = {name: column for name, column in rows.items() if name not in ("score", "positive")}
-    if lowest >= 0 and highest <= 1 and all(map(_all_zero, others.values())):
-        return others | _probabilities_alone(score, positive)
-    position_bits = len(score).bit_length()
-    class_bit = 1 << position_bits
-    stem = ~(2 * class_bit - 1)
-    plain = lowest >= 0 and highest < np.inf
-    if plain:
-        key = LARGEST_FLOAT - score.view(np.int64)
-        key &= stem & ~SIGN  # dropping the sign makes -0.0 equal 0.0
-    else:
-        key = (0.0 - score).view(np.int64)
-        key ^= (key >> 63) & ~SIGN
-        key &= stem
-    tag = np.left_shift(~positive, position_bits, dtype=np.uint32)
-    tag |= np.arange(len(score), dtype=np.uint32)
-    key |= tag
-    (key.view(np.float64) if plain else key).sort()  # the same order, and floats sort faster
-    tag[:] = key
-    tag &= class_bit
-    order = key & (class_bit - 1)
-    ranked = {"positive": tag == 0, "score": gather(score, order)}
-    if (rises := np.flatnonzero(ranked["score"][1:] > ranked["score"][:-1])).size:
-        stems = key[rises] & stem
-        stems = stems[np.append(True, stems[1:] != stems[:-1])]
-        at = spans(np.searchsorted(key, stems), np.searchsorted(key, stems | ~stem, side="right"))
-        mended = at[np.lexsort((~ranked["positive"][at], -ranked["score"][at]))]
-        for column in (order, *ranked.values()):
-            column[at] = column[mended]
-    return {name: gather(column, order) for name, column in others.items()} | ranked
-
-
-def _probabilities_alone(score: Array, positive: Array) -> Rows:
-    """With no other column to follow it, no position is needed, and a probability has a bit to spare for its class."""
-    key = score.view(np.int64) << 1  # dropping the sign makes -0.0 equal 0.0
-    key |= positive
-    key.sort()
-    return {"positive": (key[::-1].astype(np.uint8) & 1).view(bool), "score": (key[::-1] >> 1).view(np.float64)}
-
-
-def _all_zero(column: Array) -> bool:
-    """As the unit is, where there is only one."""
-    return column.dtype == np.uint8 and not column.max(initial=0)
-
 
 def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = "right") -> Array:
     """How many scores are at or below each limit or, on the `left` side, below it."""
@@ -72,7 +16,9 @@ def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = 
 
 
 def gather(column: Array, order: Array) -> Array:
-    return column[: len(order)] if _all_zero(column) else column.take(order, mode="wrap")  # the quickest mode
+    if column.dtype == np.uint8 and not column.max(initial=0):
+        return column[: len(order)]  # the unit, where there is only one
+    return column.take(order, mode="wrap")  # the quickest mode
 
 
 def spans(starts: Array, stops: Array) -> Array:

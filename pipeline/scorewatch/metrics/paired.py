@@ -11,9 +11,10 @@ from scorewatch.metrics.edges import as_stored
 from scorewatch.metrics.intervals import variance_of_mean
 from scorewatch.metrics.losses import multiclass_losses, two_class_losses
 from scorewatch.metrics.multiclass import most_probable, score_column
-from scorewatch.metrics.order import Ranked, by_score
+from scorewatch.metrics.order import Ranked
 from scorewatch.metrics.pieces import GroupCounts, Piece, pieces
 from scorewatch.metrics.ranking import Sweep
+from scorewatch.metrics.sorting import by_score
 from scorewatch.rows import Array, Rows, Spool
 from scorewatch.sheets import Sheet
 

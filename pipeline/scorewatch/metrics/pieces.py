@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from scorewatch.budget import Budget, in_threads
-from scorewatch.metrics.order import Ranked, by_score, count_up_to
+from scorewatch.metrics.order import Ranked, count_up_to
+from scorewatch.metrics.sorting import by_score
 from scorewatch.rows import Array, Chunk, Rows, Scratch, Spool, concat, keep, length
 
 GroupCounts = Mapping[str, int]  # each group column, and how many groups it numbers

@@ -146,7 +146,7 @@ class Shelf(Struct):
         pq.write_table(
             content,
             written,
-            use_dictionary=[*_repeated_text(table), "bin"],
+            use_dictionary=[*_repeated_text(table), "bin", "score_low", "score_high"],
             column_encoding={"number": "DELTA_BINARY_PACKED"},
             row_group_size=250_000,
             **WRITER_OPTIONS,
