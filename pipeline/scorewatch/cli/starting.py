@@ -1,7 +1,5 @@
 """Commands for a first look."""
 
-import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,6 +71,7 @@ def init(
     from scorewatch.config.settings import Columns
     from scorewatch.inputs.classes import canonical
     from scorewatch.inputs.discover import discover
+    from scorewatch.inputs.first_config import config_text
     from scorewatch.inputs.propose import propose
 
     target = flags["config"] or DEFAULT_FILE
@@ -97,9 +96,7 @@ def init(
         raise UsageError(
             f"{positive!r} is not one of the labels: {', '.join(proposal.label_counts)}. Nothing was written."
         )
-    text = _config_text(
-        proposal, flags | {"positive_label": positive}, _beside(target, predictions), labels and _beside(target, labels)
-    )
+    text = config_text(proposal, flags | {"positive_label": positive}, target, predictions, labels)
     with target.open("x", encoding="utf-8") as file:
         file.write(text)
     dated = "date" in proposal.columns or any(source.date for source in found[predictions])
@@ -116,44 +113,3 @@ def _findings(proposal: "Proposal") -> list[str]:
         f"slices  {', '.join(proposal.slices) or 'none found'}",
         f"In a sample, labels are {shown}, and scores run from {low:.4g} to {high:.4g}.",
     ]
-
-
-def _beside(config: Path, location: str) -> str:
-    return location if "://" in location or Path(location).is_absolute() else os.path.relpath(location, config.parent)
-
-
-def _config_text(proposal: "Proposal", flags: Flags, predictions: str, labels: str | None) -> str:
-    def toml(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False).replace(
-            "\x7f", "\\u007f"
-        )  # JSON's strings and lists are TOML's too
-
-    assert proposal.score_range
-    low, high = proposal.score_range
-    raw = flags["score_type"] == "raw" or low < -1e-6 or high > 1 + 1e-6
-    slices = [item.split(",") if "," in item else item for item in flags["by"]] if flags["by"] else proposal.slices
-    lines = [
-        f"input = {toml(predictions)}",
-        f"output = {toml(flags['output'] or 'results')}",
-        f'slices = {toml(slices)}  # ["a", "b"] as an item crosses two columns',
-    ]
-    if raw:
-        lines.append(f'score_type = "raw"  # scores ran from {low:.4g} to {high:.4g}, so they are not probabilities')
-    if not proposal.classes:
-        threshold = flags["threshold"] if flags["threshold"] is not None else 0 if raw else 0.5
-        lines.append(f"threshold = {threshold}  # a score above this is predicted positive: set the one that you use")
-    if flags["positive_label"] is not None:
-        lines.append(f"positive_label = {toml(flags['positive_label'])}")
-    lines += ['# periods = ["week", "month"]  # exact roll-ups beside the daily table', "", "[columns]"]
-    lines += [f"{role} = {toml(name)}" for role, name in proposal.columns.items()]
-    if proposal.classes:
-        lines += ["", "[classes]  # each class and its probability column"]
-        lines += [f"{toml(name)} = {toml(column)}" for name, column in proposal.classes.items()]
-    if labels:
-        lines += [
-            "",
-            "[labels]  # joined on id",
-            f"input = {toml(labels)}",
-            "# delay_days = 30  # how long labels may take",
-        ]
-    return "\n".join(lines) + "\n"
