@@ -237,3 +237,11 @@ def test_keys_that_another_polars_stored_are_not_trusted(run, monkeypatch, reque
 
     request.addfinalizer(ids.hasher.cache_clear)
     text_ids_over_two_nights(run, upgrade)
+
+
+def test_models_that_share_a_task_but_not_a_layout(run):
+    put(B.drop("label").cast({"score": pl.Float32}), model="other")
+    outcomes(pl.concat([A, B]))
+    assert run().ok
+    same(whole(), sklearn_metrics(A))
+    assert whole(model="other")["n"] == B.height

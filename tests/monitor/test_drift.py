@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 from scipy.spatial.distance import jensenshannon
 
-from scorewatch.monitor import deviation, distances
+from scorewatch.monitor import cubes, deviation, distances
 from support import CLASSES, day, first, many_classes, predictions, put, same, stored
 
 A, B, C = (predictions(3000, seed) for seed in range(3))
@@ -136,3 +136,24 @@ def test_estimates_follow_a_shift_in_the_scores_without_its_labels(run, score_ty
         first(stored("estimates"), model="m", date=day(0)),
         {"roc_auc": None, "note": "no earlier date has mature labels"},
     )
+
+
+def test_groups_of_every_size_match_scipy_on_scores_that_lie_on_bin_edges(run, monkeypatch):
+    monkeypatch.setattr(cubes, "CUBE_CELLS", 1000)  # so that groups of unlike sizes go apart
+    shop = pl.Series(np.random.default_rng(0).zipf(1.5, A.height) % 40).cast(pl.String)
+    days = [rows.with_columns(pl.col("score").round(2), shop=shop) for rows in (A, B)]
+    for date, rows in enumerate(days):
+        put(rows, date)
+    run(by="shop")
+    for value in set(shop):
+        then, now = (rows.filter(shop=value)["score"].to_numpy() for rows in days)
+        expected = {"ks": stats.ks_2samp(now, then).statistic, "wasserstein": stats.wasserstein_distance(now, then)}
+        same(drift(slice_value=value), expected)
+
+
+def test_against_nothing_but_nulls_all_values_are_one_cell(run):
+    put(A.with_columns(w=pl.lit(None, pl.Float64)))
+    put(B.with_columns(pl.col("w") // 3), 1)
+    run(drift={"features": ["w"]})
+    least = distances.SMALLEST_SHARE
+    same(drift("w"), {"psi": 2 * (1 - least) * np.log(1 / least), "js": 1, "ks": None})

@@ -54,9 +54,12 @@ def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
 
 
 def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
-    """Each model and its rows, or None where all are its own."""
-    for code, model in enumerate(models.values):
-        yield model, np.flatnonzero(models.codes == code) if len(models.values) > 1 else None
+    """Each model that has rows, and those rows, or None where all are its own."""
+    if len(models.values) == 1:
+        yield models.values[0], None
+        return
+    for code in np.flatnonzero(np.bincount(models.codes)).tolist():
+        yield models.values[code], np.flatnonzero(models.codes == code)
 
 
 class Settlement(Struct):
