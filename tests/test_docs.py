@@ -29,7 +29,11 @@ def test_what_a_page_shows_runs_on_the_demo(page, demo_home):
     shutil.copytree(demo_home, ".", symlinks=True, dirs_exist_ok=True)
     for line in "".join(blocks(page, "console")).splitlines():
         words = shlex.split(line.removeprefix("$ scorewatch "))
-        cli(*words, *(["--labels", "outcomes"] if words[0] == "init" else []))  # the demo's labels come late
+        if words[0] == "init":  # a new user has neither a config nor results
+            Path("scorewatch.toml").unlink()
+            shutil.rmtree("results")
+            words += ["--labels", "outcomes"]  # the demo's labels come late
+        cli(*words)
     for query in blocks(page, "sql"):
         assert scorewatch.connect("results").sql(query).fetchall()
     for code in blocks(page, "python"):

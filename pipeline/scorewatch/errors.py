@@ -21,10 +21,10 @@ class UsageError(ScorewatchError):
     exit_code = 2
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], likeness: float = 0) -> str:
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0)
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=likeness)
     return f" (the nearest is {nearest[0]!r})" if nearest else ""
 
 

@@ -122,9 +122,22 @@ def test_labels_outlive_their_files(run):
     outcomes(A.tail(200), 2)
     run()
     same(whole(), sklearn_metrics(A))
+    scorewatch.prune({}, deleted_labels=True, dry_run=True)
+    assert not run().computed
     scorewatch.prune({}, deleted_labels=True)
-    run(force=True)
-    assert whole()["n"] == 200
+    assert run().computed == {("m", day(0)): "labels changed"}
+    same(whole(), sklearn_metrics(A.tail(200)))
+
+
+def test_labels_that_match_no_prediction_are_pointed_out(run, caplog):
+    outcomes(A.with_columns(id=pl.format("u-{}", "id")))
+    run()
+    scorewatch.evaluate("predictions", labels=LABELS)
+    assert caplog.text.count("No label has the id") == 2
+    outcomes(A)
+    put(B.drop("label"), 1)
+    run()
+    assert caplog.text.count("No label has the id") == 2
 
 
 def test_snapshots_under_new_names_replace_each_other(run):

@@ -50,7 +50,10 @@ def _exit_code() -> int:
 def main() -> None:
     _tune_process()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    code = _exit_code()
+    try:
+        code = _exit_code()
+    except KeyboardInterrupt:  # while Typer, which would catch it, still loads
+        code = 128 + signal.SIGINT
     if "distributed" in sys.modules:
         sys.exit(code)  # Dask cleans up as the interpreter ends
     with contextlib.suppress(OSError):

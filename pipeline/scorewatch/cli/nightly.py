@@ -113,5 +113,8 @@ def prune(
     from scorewatch.cli import output
 
     removed = api.prune(first=first, last=last, models=models, deleted_labels=deleted_labels, dry_run=dry_run, **flags)
-    output.emit(removed, style)
-    log.info("%s %d partition(s).", "Would remove" if dry_run else "Removed", removed.height)
+    chosen = bool(first or last or models)
+    output.emit(removed, style, pretty=None if chosen else lambda: None)
+    if chosen:
+        done = "Would remove" if dry_run else "Removed"
+        log.info("%s %d partition(s). A run computes them again if their input is still there.", done, removed.height)

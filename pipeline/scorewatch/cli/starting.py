@@ -1,5 +1,6 @@
 """Commands for a first look."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -100,7 +101,8 @@ def init(
     with target.open("x", encoding="utf-8") as file:
         file.write(text)
     dated = "date" in proposal.columns or any(source.date for source in found[predictions])
-    command = "run" if dated else "eval  (`run` needs a date, and none was found)"
+    named = f" -c {shlex.quote(str(target))}" * (target != DEFAULT_FILE)
+    command = f"run{named}" if dated else f"eval{named}  (`run` needs a date, and none was found)"
     print(f"Wrote {target}. Check it, then: scorewatch {command}")
 
 

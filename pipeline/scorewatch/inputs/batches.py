@@ -149,7 +149,8 @@ def _read(
 def missing_column(source: Source, name: str, fix: str) -> str:
     columns = source.columns()
     shown = ", ".join(columns[:20]) + (", ..." if len(columns) > 20 else "")
-    return f"{source.name}: has no column {name!r}{suggestion(name, columns)}. Its columns are: {shown}. {fix}"
+    nearest = suggestion(name, columns, likeness=0.5)
+    return f"{source.name}: has no column {name!r}{nearest}. Its columns are: {shown}. {fix}"
 
 
 def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:

@@ -69,6 +69,8 @@ class _Run:
             log.info("Committed %d of %d partitions.", len(self.result.computed), len(self.books.units))
             patience = min(2 * patience, LONGEST_COMMIT_SECONDS)
         Remarks.tell(self.remarks)
+        if self.result.computed:
+            self.state.ledger.warn_if_unused(sum(record["n"] or 0 for record in self.books.records.values()))
         if webhook.deliver(self.store.shelf, self.config):
             self.store.commit()
         self.result.problems = list(dict.fromkeys(self.result.problems))

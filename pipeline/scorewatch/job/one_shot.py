@@ -103,6 +103,8 @@ def evaluate_once(
     faults = [fault for result in results for _, fault in sorted(result.faults.items())]
     counts = [counts for result in results for counts in result.counts.values()]
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
+    if counts:
+        ledger.warn_if_unused(sum(one["n"] for one in counts))
     problems = list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults]))
     return Evaluation(metrics.slice(0, 0) if sink else metrics, results[0].tables if detail else {}, rows, problems)
 

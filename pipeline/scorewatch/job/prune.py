@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import datetime as dt
+import logging
 
+from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.periods import bounds, mark_of
 from scorewatch.job.plan import Records, Selection
 from scorewatch.job.state import by_model, read_records, require_models, sorted_records
+from scorewatch.labels.ledger import Ledger, stored_labels, touched_by
 from scorewatch.lazy import pl
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
 from scorewatch.results.tables import PERIOD_TABLES, TABLES
+
+log = logging.getLogger(__name__)
 
 
 def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry_run: bool) -> pl.DataFrame:
@@ -22,15 +27,34 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
         records = read_records(store.shelf)
         require_models(selection or Selection(), {partition.model for partition in records})
         removed = {partition: record for partition, record in records.items() if selection and partition in selection}
+        if deleted_labels:
+            _forget_deleted_labels(config, store.shelf, records, dry_run)
         if not dry_run:
             remove(store, records, set(removed), pruned=True)
-            if deleted_labels:
-                store.shelf.files = [file for file in store.shelf.files if not (file.origin and file.origin.gone)]
             if selection:
                 store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()).to_dicts())
             store.shelf.replace("partitions", sorted_records(records))
             store.commit()
     return TABLES["partitions"].frame(sorted_records(removed)).select("model", "date", "n_rows")
+
+
+def _forget_deleted_labels(config: Config, shelf: Shelf, records: Records, dry_run: bool) -> None:
+    """The dates that lose labels go stale, as when a label file changes."""
+    ledger, losing = Ledger(stored_labels(shelf)), set[Partition]()
+    gone = [part for part in ledger.parts if part.gone]
+    with executors.start(config.execution, allow_remote=False) as workers:
+        for owner in {part.origin.owner for part in gone}:
+            left = [part for part in ledger.of(owner) if not part.gone]
+            losing |= touched_by(ledger.of(owner), left, owner, config, shelf, workers) & records.keys()
+    for partition in losing:
+        records[partition]["new_labels"] = True
+    shelf.files = [file for file in shelf.files if not (file.origin and file.origin.gone)]
+    log.info(
+        "%s %s label(s) of deleted files. %d partition(s) lose labels at the next run, if their input is there.",
+        "Would forget" if dry_run else "Forgot",
+        f"{sum(part.file.rows for part in gone):,}",
+        len(losing),
+    )
 
 
 def remove(store: Store, records: Records, partitions: set[Partition], pruned: bool = False) -> None:

@@ -59,10 +59,26 @@ class Ledger(Struct):
     def of(self, owner: str | None) -> list[Part]:
         return [part for part in self.parts if part.origin.owner == owner]
 
+    def warn_if_unused(self, labelled_rows: int) -> None:
+        if not labelled_rows and any(part.file.rows for part in self.parts):
+            log.warning("No label has the id of any prediction. Check that both tables write their ids alike.")
+
+
+def stored_labels(stored: Shelf) -> list[Part]:
+    return parts_of(stored, stored.find("_labels"))
+
+
+def touched_by(
+    before: list[Part], after: list[Part], owner: str | None, config: Config, stored: Shelf, workers: Workers
+) -> set[Partition]:
+    """The stored partitions whose labels differ when the owner's label files go from `before` to `after`."""
+    indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
+    return touched(before, after, parts_of(stored, indexed), workers)
+
 
 def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> Ledger:
     """Copy new and changed label files to `target`. The stored shelf is not changed."""
-    ledger = Ledger(parts_of(stored, stored.find("_labels")))
+    ledger = Ledger(stored_labels(stored))
     for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
         table = LabelTable.of(config if owner is None else config.of(owner))
         if not table.location:
@@ -84,8 +100,7 @@ def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> L
             origins, table, _of_this_table(before, list(origins.values())), target, workers, ledger.problems
         )
         if after != before:
-            indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
-            ledger.touched |= touched(before, after, parts_of(stored, indexed), workers)
+            ledger.touched |= touched_by(before, after, owner, config, stored, workers)
             others = [part for part in ledger.parts if part.origin.owner != owner]
             ledger.parts = others + list(without_superseded(before, after, target))
     return ledger
