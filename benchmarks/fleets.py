@@ -8,6 +8,11 @@ import polars as pl
 
 FIRST = dt.date(2026, 3, 2)
 FILE_ROWS = 5_000_000
+IDS = {
+    "rising": pl.col("id"),
+    "random": pl.col("id").hash().reinterpret(signed=True),
+    "text": pl.format("order-{}", pl.col("id").hash()),
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Fleet:
     slices: dict[str, int] = field(default_factory=lambda: {"region": 12, "device": 3})
     classes: int = 2
     extras: bool = False  # a weight and a numeric feature
+    ids: str = "rising"  # a key of IDS
 
     def by(self):
         return [word for name in self.slices for word in ("--by", name)]
@@ -40,7 +46,7 @@ class Fleet:
             columns[name] = pl.Series([f"{name} {number}" for number in range(count)]).gather(long_tailed)
         if self.extras:
             columns |= {"w": rng.lognormal(0, 0.5, rows), "amount": rng.lognormal(3, 1, rows).round(2)}
-        return pl.DataFrame(columns)
+        return pl.DataFrame(columns).with_columns(id=IDS[self.ids])
 
     def write(self, root, seed=0, dates=None):
         for date in dates or range(self.dates):

@@ -6,6 +6,7 @@ Commands run as whole processes, in turns. Each line gives the median time and t
 """
 
 import argparse
+import datetime as dt
 import shutil
 import statistics
 import subprocess
@@ -21,7 +22,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 import scorewatch
-from fleets import FIRST, SHAPES, Fleet
+from fleets import FIRST, IDS, SHAPES, Fleet
 
 HERE = Path(__file__).resolve().parent
 OURS, RIVAL = [Path(sys.executable).with_name("scorewatch")], [sys.executable, HERE / "rivals.py"]
@@ -93,8 +94,6 @@ def in_memory(bench):
 def features(bench):
     fleet = Fleet(2, 10, 500_000, extras=True)
     bench.fill(fleet)
-    labels = pl.scan_parquet(bench.home / "in/model=m0").select("id", "label")
-    labels.sink_parquet(bench.home / "outcomes/labels.parquet", mkdir=True)
     commands = {
         "eval": EVAL,
         "eval, weighted": [*EVAL, "--weight", "w"],
@@ -102,7 +101,6 @@ def features(bench):
         "run": RUN,
         "run, weighted": [*RUN, "--weight", "w"],
         "run, weeks and months": RUN + bench.config("periods", 'periods = ["week", "month"]'),
-        "run, late labels": RUN + bench.config("late", 'labels.input = "outcomes"'),
         "run, two features": RUN + bench.config("drift", 'drift.features = ["amount", "device"]'),
     }
     bench.race("10M rows", {name: command + fleet.by() for name, command in commands.items()})
@@ -110,6 +108,25 @@ def features(bench):
         bench.fill(Fleet(1, 2, rows, classes=classes))
         config = bench.config("classes", "\n".join(["[classes]", *(f'{n} = "p{n}"' for n in range(classes))]))
         bench.race(f"{2 * rows:,} rows", {f"eval, {classes} classes": EVAL + fleet.by() + config})
+
+
+def late_labels(bench):
+    def outcomes(date):
+        day = f"date={FIRST + dt.timedelta(date)}"
+        labels = pl.read_parquet(bench.home / "in/model=m0" / day, columns=["id", "label"]).reverse()
+        labels.write_parquet(bench.home / "outcomes" / day / "0.parquet", compression="snappy", mkdir=True)
+
+    for ids in IDS:
+        fleet = Fleet(2, 10, 500_000, ids=ids)
+        bench.fill(fleet)
+        for date in range(fleet.dates):
+            outcomes(date)
+        run = RUN + fleet.by() + bench.config("late", 'labels.input = "outcomes"')
+        bench.race(f"{ids} ids", {"run, from nothing": run})
+        for date in range(fleet.dates, fleet.dates + bench.rounds):
+            fleet.write(bench.home / "in", bench.seed, [date])
+            outcomes(date)
+            bench.race(f"{ids} ids", {"run, one date more": run}, fresh=False, rounds=1)
 
 
 def compare(bench):
@@ -181,7 +198,7 @@ def scaling(bench):
 
 SECTIONS = {
     section.__name__: section
-    for section in (rivals, in_memory, features, compare, incremental, questions, start_up, scaling)
+    for section in (rivals, in_memory, features, late_labels, compare, incremental, questions, start_up, scaling)
 }
 
 if __name__ == "__main__":
