@@ -7,6 +7,7 @@ Commands run as whole processes, in turns. Each line gives the median time and t
 
 import argparse
 import datetime as dt
+import os
 import shutil
 import statistics
 import subprocess
@@ -37,6 +38,7 @@ class Bench:
         for child in self.home.iterdir():
             shutil.rmtree(child) if child.is_dir() else child.unlink()
         fleet.write(self.home / "in", self.seed)
+        os.sync()  # or the first commands would share the disk with it
 
     def config(self, name, text):
         (self.home / f"{name}.toml").write_text(text)

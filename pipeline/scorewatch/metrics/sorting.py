@@ -21,7 +21,7 @@ def _whole_rows(rows: Rows, lowest: float, highest: float) -> Rows | None:
     small = {name: column for name, column in rows.items() if name not in ("score", "positive")}
     if any(column.dtype.kind == "f" or column.min() < 0 for column in small.values()):
         return None
-    small["positive"] = ~rows["positive"]
+    small["positive"] = ~rows["positive"]  # last, so highest among the riders
     widths = {name: int(column.max()).bit_length() for name, column in small.items()}
     bits = (rows["score"] if lowest else np.abs(rows["score"])).view(np.uint64)  # -0.0 equals 0.0
     bottom, top = np.abs([lowest, highest]).view(np.uint64).tolist()
@@ -30,15 +30,19 @@ def _whole_rows(rows: Rows, lowest: float, highest: float) -> Rows | None:
     needed = ((top - bottom) >> unused).bit_length() + width
     if needed > 64:
         return None
-    riders = np.zeros(len(bits), np.min_scalar_type(2**width - 1))
-    for name in filter(widths.get, reversed(small)):
-        riders <<= widths[name]
-        riders |= small[name].astype(riders.dtype, copy=False)
+    riders, place = np.zeros(len(bits), np.min_scalar_type(2**width - 1)), 1
+    for name in filter(widths.get, small):
+        riders |= small[name].astype(riders.dtype, copy=False) * place  # NumPy shifts bytes left only slowly
+        place <<= widths[name]
     key: Array = _shifted(top - bits, width - unused).astype(np.uint32 if needed <= 32 else np.uint64, copy=False)
     key |= riders
-    key.sort()
+    if 32 < needed <= 61:
+        key |= 2**61  # every key is then an ordinary float in the same order, and floats sort faster
+        key.view(np.float64).sort()
+    else:
+        key.sort()
     riders = key.astype(riders.dtype)
-    key &= np.iinfo(key.dtype).max >> width << width
+    key &= 2**needed - 2**width
     bits = _shifted(key.astype(np.uint64, copy=False), unused - width)
     ranked = {"score": np.subtract(top, bits, out=bits).view(np.float64)}
     for name, column in small.items():
