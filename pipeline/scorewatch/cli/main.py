@@ -18,6 +18,7 @@ def _tune_process() -> None:
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # any thread rules out forking
     # PyArrow takes these for parts that it was built without. They are slow to load, and our S3 client is another.
     sys.modules |= dict.fromkeys(f"pyarrow._{cloud}" for cloud in ("azurefs", "gcsfs", "hdfs", "s3fs"))  # type: ignore[arg-type]
+    sys.setdlopenflags(os.RTLD_LAZY)  # the libraries link thousands of functions that we never call
     gc.set_threshold(700_000, 50, 100)  # imports make many objects and no garbage
     with contextlib.suppress(AttributeError):  # only glibc has it
         # By default each freed array goes back to the kernel, and the next one faults its pages in again.

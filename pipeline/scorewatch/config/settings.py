@@ -4,7 +4,6 @@ import datetime as dt
 import hashlib
 import math
 import re
-import zoneinfo
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,6 +17,12 @@ BYTE_UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12, "KIB": 2**10,
 
 def digest(*parts: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(parts), digest_size=6).hexdigest()
+
+
+def _timezones() -> set[str]:
+    import zoneinfo
+
+    return zoneinfo.available_timezones()
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -145,7 +150,7 @@ class Settings(Section, frozen=True):
         for column, edges in self.edges.items():
             if not edges or list(edges) != sorted(set(edges)) or not all(map(math.isfinite, edges)):
                 raise ValueError(f"the edges of {column!r} must be finite numbers in rising order")
-        if self.timezone != "UTC" and self.timezone not in zoneinfo.available_timezones():
+        if self.timezone != "UTC" and self.timezone not in _timezones():
             raise ValueError(f'unknown timezone {self.timezone!r}; use a name such as "Europe/Paris"')
 
     @property
