@@ -1,5 +1,6 @@
 """Prediction rows as plain arrays, and a spool that moves them to disk when memory runs short."""
 
+import bisect
 import os
 import tempfile
 import threading
@@ -16,6 +17,7 @@ Rows = dict[str, Array]
 
 # Values of the `label` column beside the class numbers 0, 1, ...
 UNLABELLED, INVALID = -1, -2
+GAPS_TRIED = 50
 
 
 class _Column(Protocol):
@@ -86,6 +88,7 @@ class Scratch:
     def __init__(self, allowance: int) -> None:
         self._free = allowance
         self._file: IO[bytes] | None = None
+        self._gaps: list[tuple[int, int]] = []  # where released rows lay, in order: sorted rows take their place
         self._lock = threading.Lock()
 
     def hold(self, rows: Rows) -> Chunk:
@@ -96,14 +99,32 @@ class Scratch:
                 return chunk
             file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             for name, column in rows.items():
-                chunk.columns[name] = _OnDisk(file, file.tell(), column.dtype, len(column))
+                chunk.columns[name] = _OnDisk(file, self._seek_room(file, column.nbytes), column.dtype, len(column))
                 file.write(np.ascontiguousarray(column).data)
             file.flush()
         return chunk
 
+    def _seek_room(self, file: IO[bytes], size: int) -> int:
+        for place, (start, stop) in enumerate(self._gaps[:GAPS_TRIED]):
+            if start + size <= stop:
+                self._gaps[place : place + 1] = [(start + size, stop)] * (start + size < stop)
+                return file.seek(start)
+        return file.seek(0, os.SEEK_END)
+
     def release(self, chunk: Chunk) -> None:
         with self._lock:
             self._free += chunk.resident_bytes
+            for column in chunk.columns.values():
+                if isinstance(column, _OnDisk):
+                    self._add_gap(column.offset, column.offset + column.size * column.dtype.itemsize)
+
+    def _add_gap(self, start: int, stop: int) -> None:
+        first = last = bisect.bisect(self._gaps, (start, stop))
+        if first and self._gaps[first - 1][1] == start:
+            first, start = first - 1, self._gaps[first - 1][0]
+        if last < len(self._gaps) and self._gaps[last][0] == stop:
+            last, stop = last + 1, self._gaps[last][1]
+        self._gaps[first:last] = [(start, stop)]
 
     def close(self) -> None:
         if self._file:
@@ -128,11 +149,12 @@ class Spool:
         return sum(chunk.size for chunk in self.chunks)
 
     def drain(self) -> Iterator[Rows]:
-        """Yield each chunk for the last time, so that its memory can hold what is made from it."""
+        """Yield each chunk for the last time, so that its memory or disk can hold what is made from it."""
         while self.chunks:
             chunk = self.chunks.popleft()
+            rows = chunk.load()
             self.scratch.release(chunk)
-            yield chunk.load()
+            yield rows
 
     def clear(self) -> None:
         while self.chunks:
