@@ -5,6 +5,7 @@ PyArrow's own converters first import pandas and `pyarrow.compute`, which takes 
 
 from __future__ import annotations
 
+import itertools
 from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -78,9 +79,10 @@ def to_arrow(column: Column, kind: Any = None) -> Any:
 @lru_cache(maxsize=16)  # a task's tables share their keys
 def _dictionary(values: tuple[str | None, ...]) -> tuple[Any, Array | None]:
     """The distinct texts, as Parquet's writer wants them, and each value's place among them unless it is its own."""
-    distinct = [value for value in dict.fromkeys(values) if value is not None]
+    distinct: dict[Any, None] = dict.fromkeys(values)
+    distinct.pop(None, None)
     spelt = list(map(str.encode, distinct))
-    offsets = np.cumsum([0, *map(len, spelt)], dtype=np.int32)
+    offsets = np.fromiter(itertools.chain([0], map(len, spelt)), np.int32).cumsum(dtype=np.int32)
     dictionary = pa.Array.from_buffers(pa.string(), len(spelt), [None, *map(pa.py_buffer, (offsets, b"".join(spelt)))])
     if len(distinct) == len(values):
         return dictionary, None

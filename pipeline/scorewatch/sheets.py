@@ -1,6 +1,7 @@
 """Results in the making, as plain arrays: NaN is an undefined figure, dates are day numbers, and text is coded."""
 
 import datetime as dt
+import itertools
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -87,7 +88,7 @@ def stacked(sheets: Sequence[Sheet]) -> Sheet:
             parts = [text(sheet, name) for sheet in sheets]
             offsets = np.cumsum([0, *(len(part.values) for part in parts)])
             codes = np.concatenate([part.codes + offset for part, offset in zip(parts, offsets)])
-            whole[name] = text_of([value for part in parts for value in part.values]).take(codes)
+            whole[name] = text_of(list(itertools.chain(*(part.values for part in parts)))).take(codes)
         else:
             whole[name] = np.concatenate([numbers(sheet, name) for sheet in sheets])
     return whole

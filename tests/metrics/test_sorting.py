@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from scorewatch.metrics.order import Ranked
 from scorewatch.metrics.sorting import by_score
 
 ROWS = 3000
@@ -32,3 +33,14 @@ def test_rows_stay_whole_and_fall_with_positives_first(scores, groups, rate):
     after = list(zip(*(ranked[name].tolist() for name in rows)))
     assert [row[:2] for row in after] == [row[:2] for row in reversed(before)]
     assert sorted(after) == before
+
+
+@pytest.mark.parametrize(
+    ("rows", "highest"), [(9, 4), (9, 255), (9, 256), (65_536, 65_535), (65_537, 65_535), (99, 2**17)]
+)
+def test_regrouping_is_stable_on_each_side_of_a_key_width(rows, highest):
+    ids = np.append(np.random.default_rng(rows).integers(0, highest, rows - 1), highest)
+    ranked = Ranked.of({"by": ids.astype(np.min_scalar_type(highest))}, "by")
+    groups, sizes = np.unique(ids, return_counts=True)
+    assert ranked.order.tolist() == sorted(range(rows), key=ids.__getitem__)
+    assert (ranked.groups.tolist(), np.diff(ranked.starts).tolist()) == (groups.tolist(), sizes.tolist())

@@ -95,7 +95,10 @@ def coded(column: Any) -> Text:
 
 
 def _texts(distinct: Any) -> list[str | None]:
+    texts: list[str | None]
     texts = _as_utf8(distinct).to_pylist() if distinct.type in TEXT_TYPES else spelt(series_of(distinct)).to_list()
+    if "".join(filter(None, texts)).isascii():
+        return texts
     return [text and normalize("NFC", text) for text in texts]  # é is one letter, however typed
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from scorewatch.metrics.adding import sums_between
 from scorewatch.metrics.edges import cells_of, score_edges
-from scorewatch.metrics.order import Ranked, gather, sums_between
+from scorewatch.metrics.order import Ranked, gather
 from scorewatch.metrics.tally import by_key
 from scorewatch.rows import Array, Rows, concat, length
 from scorewatch.sheets import Sheet

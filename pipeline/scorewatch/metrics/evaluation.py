@@ -9,6 +9,7 @@ from msgspec import Struct
 from scorewatch.budget import Budget
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import notes
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.catalogue import ratios
 from scorewatch.metrics.groups import Slicing, all_keys
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, keep
@@ -59,22 +60,21 @@ class Sample(Struct, frozen=True, dict=True):
             highest = max(highest, high)
         yield part
 
-    def count(self, rows: Rows, weights: Array | None = None) -> Array:
-        return np.concatenate([np.bincount(rows[column], weights, size) for column, size in self.groups.items()])
+    def count(self, rows: Rows, *terms: Array) -> Array:
+        """[count of rows, then each term's sum, group]"""
+        return np.hstack([sums_at(rows[column], size, *terms) for column, size in self.groups.items()])
 
     def left_out(self) -> dict[str, Array]:
-        counts = {name: np.zeros(self.group_count, np.int64) for name in ("n_unlabelled", "n_invalid")}
-        waiting = np.zeros((2, self.group_count))  # the unlabelled rows' weights, and their squares
+        waiting, invalid = np.zeros((3, self.group_count)), np.zeros(self.group_count)
         for chunk in self.spool.chunks:
             if chunk.load(["label"])["label"].min() < 0:
                 rows = chunk.load(name for name in ("label", "weight", *self.groups) if name in chunk.columns)
                 unlabelled = keep(rows, rows["label"] == UNLABELLED)
-                found = self.count(unlabelled)
-                counts["n_unlabelled"] += found
-                counts["n_invalid"] += self.count(keep(rows, rows["label"] == INVALID))
                 weight = unlabelled.get("weight")
-                waiting += found if weight is None else [self.count(unlabelled, weight**power) for power in (1, 2)]
-        return counts | {"unlabelled_weight": waiting[0], "unlabelled_squares": waiting[1]}
+                waiting += self.count(unlabelled) if weight is None else self.count(unlabelled, weight, weight**2)
+                invalid += self.count(keep(rows, rows["label"] == INVALID))[0]
+        counts = {"n_unlabelled": waiting[0].astype(np.int64), "n_invalid": invalid.astype(np.int64)}
+        return counts | {"unlabelled_weight": waiting[1], "unlabelled_squares": waiting[2]}
 
 
 def class_table(classes: int, counts: dict[str, Array], ranking: dict[str, Array]) -> Sheet:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.evaluation import Sample
 from scorewatch.metrics.groups import Slicing
 from scorewatch.metrics.multiclass import most_probable
@@ -66,7 +67,7 @@ def _categories(counts: Rows, names: Text) -> Sheet:
 
 
 def _count(sample: Sample, rows: Rows, code: Array, values: Array | None) -> list[Rows]:
-    summed = {"weight": rows.get("weight"), "total": values}
+    summed = {name: term for name, term in (("weight", rows.get("weight")), ("total", values)) if term is not None}
     used = np.flatnonzero(np.bincount(code))
     dense = np.zeros(used[-1] + 1, np.int64)
     dense[used] = np.arange(len(used))
@@ -74,14 +75,12 @@ def _count(sample: Sample, rows: Rows, code: Array, values: Array | None) -> lis
     parts = []
     for column, offset in sample.offsets.items():
         key = rows[column].astype(np.int64) * len(used) + dense
-        if sample.groups[column] * len(used) <= 8 * len(key):
-            n = np.bincount(key)
-            keys = filled = np.flatnonzero(n)
-        else:
-            keys, key, n = np.unique(key, return_inverse=True, return_counts=True)
-            filled = np.arange(len(keys))
-        sums = {
-            name: (n if part is None else np.bincount(key, part))[filled].astype(float) for name, part in summed.items()
-        }
-        parts.append({"group": keys // len(used) + offset, "code": used[keys % len(used)], "n": n[filled], **sums})
+        size, keys = sample.groups[column] * len(used), None
+        if size > 8 * len(key):
+            keys, key = np.unique(key, return_inverse=True)
+        grid = sums_at(key, size if keys is None else len(keys), *summed.values())
+        filled = np.flatnonzero(grid[0])
+        (n, *sums), keys = grid.take(filled, axis=1), filled if keys is None else keys
+        place = {"group": keys // len(used) + offset, "code": used[keys % len(used)]}
+        parts.append({**place, "n": n, "weight": n, "total": n, **dict(zip(summed, sums))})
     return parts

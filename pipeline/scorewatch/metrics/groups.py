@@ -2,12 +2,12 @@
 
 import itertools
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from scorewatch.rows import Array
+from scorewatch.rows import Array, run_bounds
 from scorewatch.sheets import Coded, Sheet, Text, constant, stacked
 
 GROUP_LIMIT = 1_000_000  # in one slicing of one partition
@@ -67,12 +67,14 @@ class Slicing:
         self.columns, self.name, self.units = columns, slice_name(columns), units
         self.column = f"by:{self.name}" if columns else "unit"
         self.overfull: set[int] = set()
-        self._numbers: dict[tuple[int, str | None], int] = defaultdict(itertools.count().__next__)
-        self._numbers |= {} if columns else {(unit, ALL): unit for unit in range(units)}
+        number = itertools.count().__next__
+        self._numbers: list[dict[str | None, int]] = [
+            defaultdict(number) if columns else {ALL: unit} for unit in range(units)
+        ]
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return sum(map(len, self._numbers))
 
     def assign(self, unit: Array, columns: Sequence[Text]) -> Array:
         codes, used, (units, *parts) = cross([Coded(unit, range(self.units)), *columns], exact=False)
@@ -81,22 +83,22 @@ class Slicing:
         else:
             spelt = [np.array(list(map(_escaped, c.values)), object).take(part) for c, part in zip(columns, parts)]
             names = list(map(",".join, zip(*spelt)))
+        bounds, numbers = run_bounds(units).tolist(), list[int]()
         with self._lock:
-            known, before = self._numbers, len(self._numbers)
-            numbers = np.fromiter(map(known.__getitem__, zip(units.tolist(), names)), np.intp, len(names))
-            if len(known) > max(before, GROUP_LIMIT):
-                sizes = Counter(unit for unit, _ in known)
-                self.overfull |= {unit for unit, size in sizes.items() if size > GROUP_LIMIT}
-            table = np.zeros(used[-1] + 1, np.min_scalar_type(len(known)))
-        table[used] = numbers
+            for number, start, stop in zip(units[bounds[:-1]].tolist(), bounds, bounds[1:]):
+                numbers += map(self._numbers[number].__getitem__, names[start:stop])
+                if len(self._numbers[number]) > GROUP_LIMIT:
+                    self.overfull.add(number)
+            table = np.zeros(used[-1] + 1, np.min_scalar_type(len(self)))
+        table[used] = np.fromiter(numbers, table.dtype)
         return Coded(codes, range(len(table))).mapped(table, table.dtype)
 
     def keys(self) -> Sheet:
-        units, names = zip(*self._numbers) if self._numbers else ((), ())
+        order = np.fromiter(itertools.chain(*(known.values() for known in self._numbers)), np.intp).argsort()
         return {
-            "unit": np.array(units, np.intp),
-            "slice": constant(self.name, len(units)),
-            "slice_value": Coded(np.arange(len(names)), names),
+            "unit": np.arange(self.units).repeat(list(map(len, self._numbers))).take(order),
+            "slice": constant(self.name, len(order)),
+            "slice_value": Coded(order, list(itertools.chain(*self._numbers))),
         }
 
 

@@ -7,14 +7,13 @@ import math
 
 import numpy as np
 
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.edges import DECILES, cells_of
 from scorewatch.metrics.losses import two_class_losses
 from scorewatch.metrics.pieces import GroupCounts
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array, Rows, run_bounds
 
-# Consecutive rows are added into separate lanes: no addition waits for the last, and rounding errors stay small.
-LANE_ROWS, CACHED_SUMS = 4096, 25_000
 Present = dict[str, tuple[Array, Array]]  # for each group column: its groups, and each row's place among them
 
 
@@ -55,13 +54,8 @@ def _of_each_group(terms: Rows, kind: Array, kinds: int, crossing: Present) -> d
     for groups, places in crossing.values():
         place *= len(groups)
         place += places.astype(place.dtype)
-    index, lanes = place.astype(np.intp), max(1, min(len(place) // LANE_ROWS, CACHED_SUMS // size))
-    if lanes > 1:
-        index[: len(index) // lanes * lanes].reshape(-1, lanes)[:] += np.arange(lanes) * size
     margins: dict[str, Sums] = {column: {} for column in crossing}
-    for name, term in (terms | {"rows": None}).items():
-        in_lanes = np.bincount(index, term, lanes * size).astype(float, copy=False).reshape(lanes, *shape)
-        grid = in_lanes.sum(axis=0) if lanes > 1 else in_lanes[0]
+    for name, grid in zip(("rows", *terms), sums_at(place, size, *terms.values()).reshape(-1, *shape)):
         for axis, column in enumerate(crossing, start=1):
             others = tuple(other for other in range(1, len(shape)) if other != axis)
             margins[column][name] = (grid.sum(others) if others else grid).reshape(-1, 2, shape[axis])

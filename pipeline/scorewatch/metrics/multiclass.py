@@ -6,6 +6,7 @@ import numpy as np
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics import intervals, notes
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.losses import multiclass_losses
 from scorewatch.metrics.order import Ranked
@@ -101,7 +102,7 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[list[Rows], Sums]:
             masses = [n, n]
         else:
             keys, which, n = np.unique(key, return_inverse=True, return_counts=True)
-            masses = [np.bincount(which, weight), np.bincount(which, weight**2)]
+            masses = list(sums_at(which, len(keys), weight, weight**2)[1:])
         cells.append({"cell": keys, **dict(zip(MASSES, (n, *masses)))})
     losses = {}
     if not sample.settings.raw:
@@ -110,7 +111,7 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[list[Rows], Sums]:
             name: loss if weight is None else loss * weight for name, loss in multiclass_losses(scores, label).items()
         }
         losses["off_sum"] = np.abs(sum(scores) - 1) > SUM_TOLERANCE
-    return cells, {name: sample.count(rows, loss) for name, loss in losses.items()}
+    return cells, dict(zip(losses, sample.count(rows, *losses.values())[1:]))
 
 
 def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: int) -> Sums:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from scorewatch.metrics.adding import sums_between
 from scorewatch.rows import Array, Rows
 
 
@@ -43,11 +44,7 @@ class Ranked(Struct, dict=True):
         highest = int(ids.max())
         if ids.min() == highest:
             return cls(rows, np.array([highest]), np.array([0, len(ids)]), None)
-        order = _stable_order(ids, highest)
-        if highest * 100 < len(ids):
-            ends = np.searchsorted(ids, np.arange(highest + 1, dtype=ids.dtype), side="right", sorter=order)
-        else:
-            ends = np.bincount(ids).cumsum()
+        order, ends = _regrouped(ids, highest)
         groups = np.flatnonzero(np.diff(ends, prepend=0))
         return cls(rows, groups, np.append(0, ends[groups]), order)
 
@@ -105,41 +102,22 @@ class Ranked(Struct, dict=True):
         return sums_between(self.weight - of_positives, bounds), sums_between(of_positives, bounds)
 
 
-def _stable_order(ids: Array, highest: int) -> Array:
+def _regrouped(ids: Array, highest: int) -> tuple[Array, Array]:
+    """The stable order by group, and where each group ends in it."""
     if highest < 5:
-        return np.concatenate([np.flatnonzero(ids == group) for group in range(highest + 1)])
-    if highest < 2**16:
-        return np.argsort(ids.astype(np.min_scalar_type(highest), copy=False), kind="stable")  # a radix sort
-    key = ids.astype(np.int64) << 32 | np.arange(len(ids))
+        members = [np.flatnonzero(ids == group) for group in range(highest + 1)]
+        return np.concatenate(members), np.cumsum(list(map(len, members)))
+    positions = 2 ** (len(ids) - 1).bit_length()
+    packed = np.min_scalar_type((highest + 1) * positions - 1)
+    if highest < (2**8 if packed.itemsize <= 4 else 2**16):  # where a radix sort beats sorting group and position
+        order = np.argsort(ids.astype(np.min_scalar_type(highest), copy=False), kind="stable")
+        if highest * 100 > len(ids):
+            return order, np.bincount(ids).cumsum()
+        return order, np.searchsorted(ids, np.arange(highest + 1, dtype=ids.dtype), side="right", sorter=order)
+    key = ids.astype(packed)
+    key *= positions
+    key |= np.arange(len(ids), dtype=packed)
     key.sort()
-    return key & 0xFFFFFFFF
-
-
-def sums_between(values: Array, bounds: Array) -> Array:
-    """The sum of each segment. `reduceat` pays dearly for each, so where most are one value it gets only the rest."""
-    if len(bounds) > len(values):
-        return values
-    if len(bounds) < 0.7 * len(values):
-        return np.add.reduceat(values, bounds[:-1])
-    sums, longer = values.take(bounds[:-1]), np.flatnonzero(np.diff(bounds) > 1)
-    cuts = np.column_stack([bounds.take(longer), bounds[1:].take(longer)]).ravel()
-    sums[longer] = np.add.reduceat(values, cuts[cuts < len(values)])[::2]
-    return sums
-
-
-def sums_before(values: Array, starts: Array) -> Array:
-    """The sum of each element's predecessors in its segment. Integers add several times faster than floats.
-
-    Each segment opens by taking the previous one's sum back out, so a light group that
-    follows a heavy one keeps its precision.
-    """
-    shifted = np.empty_like(values)
-    shifted[1:] = values[:-1]
-    firsts = starts[:-1]
-    shifted[firsts] = 0
-    if len(firsts) > 1:
-        shifted[firsts[1:]] = -np.add.reduceat(shifted, firsts, dtype=values.dtype)[:-1]
-    np.cumsum(shifted, out=shifted)
-    if (residue := shifted[firsts]).any():
-        shifted -= np.repeat(residue, np.diff(starts))
-    return shifted
+    ends = np.searchsorted(key, np.arange(highest + 1, dtype=packed) * positions + (positions - 1), side="right")
+    key &= positions - 1
+    return key.astype(np.intp), ends

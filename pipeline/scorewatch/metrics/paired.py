@@ -7,6 +7,7 @@ import numpy as np
 from scorewatch.budget import Budget, Result, in_threads
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import catalogue, notes
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.edges import as_stored
 from scorewatch.metrics.intervals import variance_of_mean
 from scorewatch.metrics.losses import multiclass_losses, two_class_losses
@@ -53,18 +54,20 @@ def outcome_sums(a: Rows, b: Rows, shared: Rows, groups: GroupCounts) -> Totals:
 
 
 def _sums(a: Array, b: Array, group: Array, count: int, weight: Array | None) -> Array:
-    def total(values: Array | None) -> Array:
-        if count == 1:
-            return np.array([len(group) if values is None else values.sum()], float)
-        return np.bincount(group, values, count).astype(float)
-
-    difference, rows = np.subtract(a, b, dtype=float), total(None)
-    discordant = [total(difference > 0), total(difference < 0)] if a.dtype == bool else [rows * 0] * 2
-    if weight is None:
-        return np.stack([rows, rows, rows, total(a), total(b), total(difference), total(difference**2), *discordant])
-    square = weight**2
-    parts = [weight, square, a * weight, b * weight, difference * square, difference**2 * square]
-    return np.stack([rows, *map(total, parts), *discordant])
+    difference = np.subtract(a, b, dtype=float)
+    terms = {"a": a, "b": b, "difference": difference, "square_difference": difference**2}
+    if weight is not None:
+        square = weight**2
+        terms = {name: term * by for (name, term), by in zip(terms.items(), (weight, weight, square, square))}
+        terms |= {"weight": weight, "squares": square}
+    elif a.dtype == bool:
+        terms |= {"a_better": difference > 0, "b_better": difference < 0}
+    if count == 1:
+        rows, *sums = np.array([[len(group)], *([term.sum()] for term in terms.values())], float)
+    else:
+        rows, *sums = sums_at(group, count, *terms.values())
+    found = dict(zip(terms, sums))
+    return np.stack([found.get(name, rows * (name in ("rows", "weight", "squares"))) for name in SUMS])
 
 
 def auc_sums(pairs: Spool, groups: GroupCounts, budget: Budget) -> Totals:
@@ -123,7 +126,9 @@ def tested(metric: str, totals: Array, weighted: bool) -> Sheet:
             sums["square_difference"] - 2 * centre * sums["difference"] + centre**2 * sums["squares"], 0
         )
         error = np.sqrt(variance_of_mean(scatter, sums["weight"], sums["squares"]).sum(axis=1))
-        p_value = np.where((error == 0) & (np.abs(a - b) < 1e-12), 1, 2 * ndtr(-np.abs(a - b) / error))
+        # Models that rank alike differ by rounding alone, and so does each row: that is no evidence.
+        alike = (np.abs(a - b) <= 1e-12 * np.maximum(a, b)) & ~np.isnan(error)
+        p_value = np.where(alike, 1, 2 * ndtr(-np.abs(a - b) / error))
     if metric == "accuracy" and not weighted:
         wins, losses = sums["a_better"][:, 0], sums["b_better"][:, 0]
         p_value = (

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from scorewatch.budget import Budget, in_threads
+from scorewatch.metrics.adding import sums_at
 from scorewatch.metrics.order import Ranked, count_up_to
 from scorewatch.metrics.sorting import by_score
 from scorewatch.rows import Array, Chunk, Rows, Scratch, Spool, concat, keep, length
@@ -94,7 +95,8 @@ def _from_sorted_runs(
 
 
 def _placed(rows: Rows, own: Census, in_range: Census, above: Census, totals: Census) -> Piece:
-    below = {column: np.maximum(totals[column] - above[column] - in_range[column], 0) for column in own}
+    below = {column: totals[column] - above[column] - in_range[column] for column in own}
+    below = {column: rest * (rest > 1e-12 * totals[column]) for column, rest in below.items()}  # less is rounding
     return Piece(
         rows, {column: Elsewhere(above[column], in_range[column] - own[column], below[column]) for column in own}
     )
@@ -149,5 +151,6 @@ def _census(parts: Iterable[Rows], groups: GroupCounts) -> Census:
                 census[column] += length(rows) - positives, positives
             else:
                 cell = rows[column].astype(np.min_scalar_type(2 * count)) * 2 + rows["positive"]
-                census[column] += np.bincount(cell, rows.get("weight"), 2 * count).reshape(count, 2)
+                weights = [rows["weight"]] if "weight" in rows else []
+                census[column] += sums_at(cell, 2 * count, *weights)[-1].reshape(count, 2)
     return census

@@ -7,7 +7,8 @@ negatives down to the next step. A gap's rows all rank alike, so the work grows 
 import numpy as np
 from msgspec import Struct
 
-from scorewatch.metrics.order import Ranked, gather, spans, sums_before
+from scorewatch.metrics.adding import sums_before
+from scorewatch.metrics.order import Ranked, gather, spans
 from scorewatch.metrics.pieces import Elsewhere
 from scorewatch.metrics.tally import Sums
 from scorewatch.rows import Array

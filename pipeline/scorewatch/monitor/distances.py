@@ -21,11 +21,10 @@ class Shape(Struct, frozen=True):
     peak: Array  # no column holds a larger share
 
     @classmethod
-    def of(cls, counts: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
-        cdf = counts.cumsum(axis=-1, dtype=counts.dtype).astype(float, copy=False)
-        total = cdf[..., -1].copy()
+    def of(cls, cumulative: Array, nulls: Array, size: Array, peak: Array) -> "Shape":
+        total = cumulative[..., -1]
         divisor = np.where(total > 0, total, np.inf)
-        cdf /= divisor[..., None]
+        cdf = cumulative / divisor[..., None]
         return cls(cdf, nulls / (total + nulls), size, peak / divisor)
 
     def at(self, dates: Array | slice) -> "Shape":

@@ -37,7 +37,7 @@ def measure(counts: Distribution, history: History, era: Era, days: Array) -> tu
     for rows, cube, positions in cubes(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, size = cube[..., :-1], np.where(rows >= 0, history.size[rows], 0)
-            parts = values, cube[..., -1], size, values.max(axis=-1)
+            parts = values.cumsum(axis=-1, dtype=values.dtype), cube[..., -1], size, values.max(axis=-1)
             daily = Shape.of(*(part[compared] for part in parts))
             so_far = Shape.of(*(_running(part[_span(baseline)], every=len(growing) > 0) for part in parts))
             usual = so_far.at(slice(-1, None))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from scorewatch.metrics import catalogue, intervals, notes
+from scorewatch.metrics.adding import sums_before
 from scorewatch.metrics.edges import score_edges
-from scorewatch.metrics.order import sums_before
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
 from scorewatch.rows import Array, Rows, keep, run_bounds

@@ -61,7 +61,7 @@ class History:
 
     def _key(self, slicings: Text, values: Text) -> Array:
         slicing, value = (
-            np.array([ranks.get(name, 0) for name in column.values], np.int64).take(column.codes)
+            np.fromiter(map(ranks.get, column.values, itertools.repeat(0)), np.int64).take(column.codes)
             for column, ranks in ((slicings, self._slicing_ranks), (values, self._value_ranks))
         )
         return slicing * len(self._value_ranks) + value

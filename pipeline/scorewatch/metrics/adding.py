@@ -1,0 +1,61 @@
+"""Sums whose rounding error does not grow with the rows.
+
+Added one by one, a million equal floats all round the same way, and their sum is off by 1e-11.
+"""
+
+import numpy as np
+
+from scorewatch.rows import Array
+
+IN_A_ROW = 16_384  # floats that may be added one by one: the error stays near 1e-13
+
+
+def sums_at(place: Array, size: int, *terms: Array) -> Array:
+    """[count of rows, then each term's sum, place]. The sums of crowded places are banked after each block."""
+    place, sums = place.astype(np.intp, copy=False), np.zeros((1 + len(terms), size))
+    np.add.at(sums[0], place, 1.0)
+    crowded = np.flatnonzero(sums[0] > IN_A_ROW)
+    banked, step = np.zeros((len(sums), len(crowded))), IN_A_ROW if len(crowded) else len(place) + 1
+    for start in range(0, len(place), step):
+        for total, term in zip(sums[1:], terms):
+            np.add.at(total, place[start : start + step], term[start : start + step].astype(float, copy=False))
+        banked += sums[:, crowded]
+        sums[:, crowded] = 0
+    sums[:, crowded] = banked
+    return sums
+
+
+def sums_between(values: Array, bounds: Array) -> Array:
+    """The sum of each segment. `reduceat` pays dearly for each, so short ones are scattered instead."""
+    if len(bounds) > len(values):
+        return values
+    if len(bounds) * 8 < len(values):
+        return np.add.reduceat(values, bounds[:-1])
+    segment, sums = np.zeros(len(values), np.intp), np.zeros(len(bounds) - 1)
+    segment[bounds[1:-1]] = 1
+    np.add.at(sums, segment.cumsum(out=segment), values)
+    for long in np.flatnonzero(np.diff(bounds) > IN_A_ROW).tolist():
+        sums[long] = values[bounds[long] : bounds[long + 1]].sum()
+    return sums
+
+
+def sums_before(values: Array, starts: Array) -> Array:
+    """The sum of each element's predecessors in its segment. Integers add several times faster than floats.
+
+    Each segment opens by taking the previous one's sum back out, so a light group that
+    follows a heavy one keeps its precision. Long segments of floats are added up in parts.
+    """
+    long = values.dtype.kind == "f" and np.diff(starts).max() > IN_A_ROW
+    parts = np.union1d(starts, np.arange(0, len(values), IN_A_ROW)) if long else starts
+    shifted, firsts = np.empty_like(values), parts[:-1]
+    shifted[1:] = values[:-1]
+    shifted[firsts] = 0
+    if len(firsts) > 1:
+        shifted[firsts[1:]] = -np.add.reduceat(shifted, firsts, dtype=values.dtype)[:-1]
+    np.cumsum(shifted, out=shifted)
+    residue = shifted[firsts]
+    if long:
+        residue -= sums_before(np.add.reduceat(values, firsts), np.searchsorted(parts, starts))
+    if residue.any():
+        shifted -= np.repeat(residue, np.diff(parts))
+    return shifted
