@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import scorewatch
-from scorewatch.job import books
+from scorewatch.job import books, nightly
 from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
 
 ONSET, DAYS = 20, 26
@@ -147,6 +147,17 @@ def test_the_clock_tells_of_a_feed_that_has_stopped(run, monkeypatch):
     tomorrow = books.utc_now() + dt.timedelta(hours=23)
     monkeypatch.setattr(books, "utc_now", lambda: tomorrow)
     assert run().new_alerts["metric", "date"].rows() == [("missing_date", day(DAYS))]
+
+
+def test_backtest_does_not_miss_the_dates_since_the_last_run(run, monkeypatch):
+    last_week = books.utc_now() - dt.timedelta(7)
+    history()
+    with monkeypatch.context() as then:
+        for module in (books, nightly):
+            then.setattr(module, "utc_now", lambda: last_week)
+        run()
+    assert scorewatch.backtest({"input": "predictions"}).is_empty()
+    assert run().new_alerts["metric"].to_list() == ["missing_date"]
 
 
 def test_a_recent_feed_is_overdue_at_first_sight(run):

@@ -10,7 +10,7 @@ from scorewatch.inputs.batches import Partition
 from scorewatch.job.one_shot import scratch_shelf
 from scorewatch.job.plan import Selection
 from scorewatch.job.reviews import ReviewBook
-from scorewatch.job.state import State, by_model, read_records, require_models, take_stock, utc_now
+from scorewatch.job.state import State, by_model, read_records, require_models, take_stock
 from scorewatch.monitor import review
 from scorewatch.monitor.history import BASELINE_DATES, History
 from scorewatch.monitor.news import INCIDENT
@@ -75,11 +75,12 @@ def status(config: Config, selection: Selection) -> pl.DataFrame:
 
 
 def backtest(config: Config, selection: Selection) -> pl.DataFrame:
-    """The alerts that `config` would have raised. `stored` tells whether each is in the store too."""
+    """The alerts that `config` would have raised up to the last run. `stored` tells whether each is stored too."""
     store = Store.existing(config.output)
     records = by_model(read_records(store.shelf))
     require_models(selection, set(records))
-    book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), utc_now())
+    last_run = max(run["started_at"] for run in store.shelf.records("runs"))
+    book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), last_run)
 
     def replay(model: str) -> list[Record]:
         spec = book.whole(model, records[model])
