@@ -35,8 +35,12 @@ def ids_of(column: Any) -> Sheet:
             number = number.set(number.cast(pl.String).ne_missing(text), None)
         if (no_text := number.is_not_null() | text.eq_missing("")).any():
             text = text.set(no_text, None)
-    stored = {"number": number, "text": text}
-    ids: Sheet = {name: part.to_arrow(compat_level=pl.CompatLevel.oldest()) for name, part in stored.items()}
+    oldest = pl.CompatLevel.oldest()
+    as_read = column.type in (pa.string(), pa.large_string()) and text.null_count() == column.null_count
+    ids: Sheet = {
+        "number": number.to_arrow(compat_level=oldest),
+        "text": column if as_read else text.to_arrow(compat_level=oldest),
+    }
     return {**ids, **_hashed(number, text), "hasher": constant(hasher(), len(text))} if text.count() else ids
 
 

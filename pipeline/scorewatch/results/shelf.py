@@ -142,12 +142,13 @@ class Shelf(Struct):
             self.write(table, content, model, origin)
 
     def write(self, table: str, content: Any, model: str | None = None, origin: Origin | None = None) -> None:
-        written = pa.BufferOutputStream()
+        written, of_ids = pa.BufferOutputStream(), "number" in content.column_names
         pq.write_table(
             content,
             written,
             use_dictionary=[*_repeated_text(table), "bin", "score_low", "score_high"],
-            column_encoding={"number": "DELTA_BINARY_PACKED"},
+            column_encoding={"number": "DELTA_BINARY_PACKED", "text": "DELTA_BYTE_ARRAY"},
+            compression="zstd" if of_ids else "snappy",  # Snappy is slow on random text, and gains little
             row_group_size=250_000,
             **WRITER_OPTIONS,
         )
@@ -159,7 +160,7 @@ class Shelf(Struct):
         if model is not None:
             days = to_numpy(content["date"])
             first, last = (EPOCH + dt.timedelta(int(day)) for day in (days.min(), days.max()))
-        span = IdSpan.of(content) if "number" in content.column_names else None
+        span = IdSpan.of(content) if of_ids else None
         self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 
     def replace(self, table: str, records: Sequence[Record], model: str | None = None) -> None:
