@@ -85,6 +85,13 @@ def test_a_change_of_storage_type_is_no_drift(run):
     assert stored("drift").select(pl.max_horizontal("psi", "ks", "wasserstein").max()).item() < 1e-12
 
 
+def test_the_same_rows_under_scaled_weights_are_no_distance_apart(run):
+    put(A)
+    put(A.with_columns(pl.col("w") / 3), 1)
+    run(weight="w", by=["region", "region,device"], drift={"features": ["device"]})
+    assert stored("drift").select(pl.max_horizontal("psi", "js", "ks", "wasserstein").max()).item() < 1e-12
+
+
 def test_a_feature_that_is_all_null(run):
     put(A.with_columns(w=None))
     put(A.with_columns(w=None), 1)

@@ -11,7 +11,7 @@ from scorewatch.rows import Array
 
 SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
 ROUNDING = 1e-9
-TINY = 1e-300  # stands for an empty cell under a logarithm
+TINY, NEARLY_ONE = 1e-300, 1 - 2**-53  # keep an empty cell from a division by zero, and from its logarithm
 
 
 class Shape(Struct, frozen=True):
@@ -88,11 +88,12 @@ def _cells(shape: Shape, cumulative: Array) -> Array:
 
 def _divergences(now: Array, before: Array) -> dict[str, Array]:
     floored = np.maximum(now, SMALLEST_SHARE), np.maximum(before, SMALLEST_SHARE)
-    middle = np.maximum((now + before) / 2, TINY)
-    bits = sum(side * np.log2(np.maximum(side, TINY) / middle) for side in (now, before))
+    # Through log1p, or the root would turn the rounding of two equal shares into a distance of 1e-8.
+    lean = np.clip((now - before) / (now + before + TINY), -NEARLY_ONE, NEARLY_ONE)
+    bits = (now * np.log1p(lean) + before * np.log1p(-lean)).sum(axis=0) / np.log(2)
     return {
         "psi": ((floored[0] - floored[1]) * np.log(floored[0] / floored[1])).sum(axis=0),
-        "js": np.sqrt(np.clip(np.sum(bits, axis=0) / 2, 0, 1)),
+        "js": np.sqrt(np.clip(bits / 2, 0, 1)),
     }
 
 
