@@ -42,6 +42,13 @@ def test_each_kind_of_sum_against_exact_arithmetic():
     np.testing.assert_allclose(sums_before(values, halves), before, rtol=5e-13, atol=1e-13)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 1000, 1001])
+@pytest.mark.parametrize(("kind", "highest", "size"), [(np.uint8, 0, 1), (np.uint8, 255, 300), (np.int8, 127, 128)])
+def test_bytes_are_counted_like_any_other_places(rows, kind, highest, size):
+    place = np.random.default_rng(rows).integers(0, highest + 1, rows)
+    assert sums_at(place.astype(kind), size).tolist() == [np.bincount(place, minlength=size).tolist()]
+
+
 def test_the_means_of_a_stuck_model():
     frame = stuck()
     label, score = frame["label"].to_numpy(), frame["score"].to_numpy()
