@@ -113,9 +113,9 @@ def backtest(
     config: ConfigSource = None, *, first: Date = None, last: Date = None, models: Models = None, **settings: Any
 ) -> pl.DataFrame:
     """The alerts that these settings would have raised on the stored history. Writes nothing."""
-    from scorewatch.job import status
+    from scorewatch.job import backtest
 
-    return status.backtest(load(config, **settings), selection(first, last, models))
+    return backtest.backtest(load(config, **settings), selection(first, last, models))
 
 
 def compare(

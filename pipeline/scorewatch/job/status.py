@@ -1,4 +1,4 @@
-"""Questions about the job that change nothing: what is stale, and what other alert settings would have raised."""
+"""What is stored, stale or failed, and what a run would do. Nothing is changed."""
 
 import logging
 
@@ -9,14 +9,11 @@ from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.one_shot import scratch_shelf
 from scorewatch.job.plan import Selection
-from scorewatch.job.reviews import ReviewBook
-from scorewatch.job.state import State, by_model, read_records, require_models, take_stock
-from scorewatch.monitor import review
+from scorewatch.job.state import State, read_records, take_stock
 from scorewatch.monitor.history import BASELINE_DATES, History
-from scorewatch.monitor.news import INCIDENT
 from scorewatch.results.shelf import Shelf
 from scorewatch.results.store import Store
-from scorewatch.results.tables import TABLES, Record
+from scorewatch.results.tables import TABLES
 from scorewatch.storage import open_folder
 
 log = logging.getLogger(__name__)
@@ -72,29 +69,3 @@ def status(config: Config, selection: Selection) -> pl.DataFrame:
         for name in ("model", "date", "status", "detail", "n_rows", "label_coverage", "computed_at")
     }
     return pl.DataFrame(rows, schema=schema, orient="row")
-
-
-def backtest(config: Config, selection: Selection) -> pl.DataFrame:
-    """The alerts that `config` would have raised up to the last run. `stored` tells whether each is stored too."""
-    store = Store.existing(config.output)
-    records = by_model(read_records(store.shelf))
-    require_models(selection, set(records))
-    last_run = max(run["started_at"] for run in store.shelf.records("runs"))
-    book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), last_run)
-
-    def replay(model: str) -> list[Record]:
-        spec = book.whole(model, records[model])
-        history = History(store.shelf.of(model), model, spec.settings)
-        if book.is_described(model) and not book.has_changed(model):
-            return review.alerts_of(history, review.stored_shares(history), spec)
-        described = (
-            review.describe(history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
-        )
-        return review.alerts_of(history, (sheet for tables in described for sheet in tables["_shares"]), spec)
-
-    with executors.start(config.execution, allow_remote=False) as workers:
-        found = [alert for alerts in workers.map(replay, sorted(selection.models or records)) for alert in alerts]
-    keys = ["date", *INCIDENT]
-    stored = store.shelf.read("alerts", keys).with_columns(stored=True)
-    marked = TABLES["alerts"].frame(found).join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
-    return marked.with_columns(pl.col("stored").fill_null(False)).filter(selection.condition())

@@ -72,8 +72,8 @@ def _from_sorted_runs(
     parts: Iterable[Rows], size: int, groups: GroupCounts, scratch: Scratch, budget: Budget
 ) -> Iterator[Piece]:
     """Any number of rows: sorted in runs that may spill, of which each piece takes a span."""
-    # A piece costs time for each group and each run, so it grows with their number.
-    piece_rows = min(budget.whole_rows, max(budget.piece_rows, 8 * max(groups.values()), size // 250))
+    # A piece costs time for each group and each run, so it grows with their number. Threads stall on small ones.
+    piece_rows = min(budget.whole_rows, max(2 * budget.piece_rows, 8 * max(groups.values()), size // 250))
     runs, samples, stride = Spool(scratch), [np.empty(0)], max(1, piece_rows**2 // (8 * size))
     totals = above = _added([], groups)
     merged = _batched(parts, min(budget.whole_rows, max(piece_rows, size // 150)))

@@ -79,7 +79,6 @@ class _Day(Struct, dict=True):
 
     def __post_init__(self) -> None:
         self.shift = self.found.shift[self.judged].reshape(self.flags.shape)
-
         evidence = np.nan_to_num(self.found.evidence[self.judged]).reshape(self.flags.shape)
         self.point = (evidence + 1e6 * self.flags).argmax(axis=1)
         self.evidence = evidence[np.arange(len(self.point)), self.point]
