@@ -27,6 +27,16 @@ def sums_at(place: Array, size: int, *terms: Array) -> Array:
     return sums
 
 
+def sums_where_filled(place: Array, size: int, *terms: Array) -> tuple[Array, Array]:
+    """The places that have rows, rising, and their `sums_at`. Memory follows the rows, however large the `size`."""
+    if size > 4 * len(place):
+        filled, place = np.unique(place, return_inverse=True)
+        return filled, sums_at(place, len(filled), *terms)
+    sums = sums_at(place, size, *terms)
+    filled = np.flatnonzero(sums[0] > 0)
+    return filled, sums.take(filled, axis=1)
+
+
 def _count_of_bytes(place: Array, size: int) -> Array:
     """Two rows at a time, which takes a third as long."""
     even, width = len(place) // 2 * 2, min(size, 256)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from scorewatch.metrics.adding import sums_at
+from scorewatch.metrics.adding import sums_where_filled
 from scorewatch.metrics.evaluation import Sample
 from scorewatch.metrics.groups import Slicing
 from scorewatch.metrics.multiclass import most_probable
@@ -75,12 +75,7 @@ def _count(sample: Sample, rows: Rows, code: Array, values: Array | None) -> lis
     parts = []
     for column, offset in sample.offsets.items():
         key = rows[column].astype(np.int64) * len(used) + dense
-        size, keys = sample.groups[column] * len(used), None
-        if size > 8 * len(key):
-            keys, key = np.unique(key, return_inverse=True)
-        grid = sums_at(key, size if keys is None else len(keys), *summed.values())
-        filled = np.flatnonzero(grid[0])
-        (n, *sums), keys = grid.take(filled, axis=1), filled if keys is None else keys
+        keys, (n, *sums) = sums_where_filled(key, sample.groups[column] * len(used), *summed.values())
         place = {"group": keys // len(used) + offset, "code": used[keys % len(used)]}
         parts.append({**place, "n": n, "weight": n, "total": n, **dict(zip(summed, sums))})
     return parts

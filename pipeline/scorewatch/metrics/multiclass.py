@@ -1,15 +1,16 @@
 """Evaluate a model of several classes: one confusion matrix, and one sweep for each class against the rest."""
 
+import itertools
 from functools import partial
 
 import numpy as np
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.metrics import intervals, notes
-from scorewatch.metrics.adding import sums_at
+from scorewatch.metrics.adding import sums_where_filled
 from scorewatch.metrics.evaluation import Sample, Tables, class_table, row_counts
 from scorewatch.metrics.losses import multiclass_losses
-from scorewatch.metrics.order import Ranked
+from scorewatch.metrics.order import Ranked, gather
 from scorewatch.metrics.pieces import Piece, pieces
 from scorewatch.metrics.ranking import Sweep
 from scorewatch.metrics.sorting import by_score
@@ -94,16 +95,11 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[list[Rows], Sums]:
     rows = keep(rows, rows["label"] >= 0)
     classes, label, weight = len(sample.settings.classes), rows["label"], rows.get("weight")
     cell = label.astype(np.int64) * classes + most_probable(rows, classes)[0]
-    cells = []
+    cells, weights = [], [] if weight is None else [weight, weight**2]  # unweighted, each mass is the count
     for column, offset in sample.offsets.items():
-        key = (rows[column].astype(np.int64) + offset) * classes**2 + cell
-        if weight is None:
-            keys, n = np.unique(key, return_counts=True)
-            masses = [n, n]
-        else:
-            keys, which, n = np.unique(key, return_inverse=True, return_counts=True)
-            masses = list(sums_at(which, len(keys), weight, weight**2)[1:])
-        cells.append({"cell": keys, **dict(zip(MASSES, (n, *masses)))})
+        key = rows[column].astype(np.int64) * classes**2 + cell
+        keys, masses = sums_where_filled(key, sample.groups[column] * classes**2, *weights)
+        cells.append({"cell": keys + offset * classes**2, **dict(zip(MASSES, itertools.cycle(masses)))})
     losses = {}
     if not sample.settings.raw:
         scores = [rows[score_column(number)] for number in range(classes)]
@@ -125,8 +121,9 @@ def _against_the_rest(sample: Sample, support: Array, budget: Budget, number: in
         for column, ranked in Ranked.each(rows, sample.offsets):
             sweep, offset = Sweep(ranked, piece.around(column, ranked)), sample.offsets[column]
             # Hand and Till's mean over the other classes is one AUC in which each of them weighs 1.
-            row_start = np.repeat((ranked.groups + offset) * support.shape[1], np.diff(ranked.starts))
-            balanced = share.take(row_start + ranked.column("label"))
+            place = np.repeat((ranked.groups + offset) * support.shape[1], np.diff(ranked.starts))
+            place += ranked.column("label")
+            balanced = gather(share, place)
             _, tied, gap = sweep.steps.masses(balanced if ranked.weight is None else balanced * ranked.weight)
             swept.append(
                 (ranked.groups + offset, sweep.ranking_sums() | {"balanced_pairs": sweep.ordered_pairs(tied, gap)})

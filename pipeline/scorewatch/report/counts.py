@@ -1,11 +1,13 @@
 """The counts that the page adds up for a range of dates: by day where they fit, else by longer spans."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from scorewatch.metrics.adding import sums_where_filled
 from scorewatch.metrics.catalogue import COUNTS
 from scorewatch.metrics.edges import DECILES, score_edges
 from scorewatch.results.shelf import Shelf
@@ -85,10 +87,9 @@ def _spanned(rows: pl.DataFrame, span_of_day: Array, groups: int) -> pl.DataFram
 def _pooled(cells: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
     keys = [cells[name].to_numpy() for name in ("group", "span", "cell")]
     shape = [int(key.max(initial=0)) + 1 for key in keys]
-    pooled = cells.select(*sums, place=np.ravel_multi_index(keys, shape)).group_by("place").sum().sort("place")
-    return pooled.with_columns(
-        **dict(zip(("group", "span", "cell"), np.unravel_index(pooled["place"].to_numpy(), shape)))
-    )
+    terms = (cells[name].to_numpy() for name in sums)
+    places, totals = sums_where_filled(np.ravel_multi_index(keys, shape), math.prod(shape), *terms)
+    return pl.DataFrame(dict(zip(("group", "span", "cell", *sums), (*np.unravel_index(places, shape), *totals[1:]))))
 
 
 def _extent(span_of_day: Array, kept: int) -> dict[str, Any]:
