@@ -28,6 +28,14 @@ from fleets import FIRST, IDS, SHAPES, Fleet
 HERE = Path(__file__).resolve().parent
 OURS, RIVAL = [Path(sys.executable).with_name("scorewatch")], [sys.executable, HERE / "rivals.py"]
 RUN, EVAL = [*OURS, "run", "--input", "in"], [*OURS, "eval", "in", "--out", "ours.parquet"]
+STOPWATCH = """
+const stages = { figures: "#figure-f1[data-value]", "first chart": ".main-svg", "every chart": "body[data-shown]" };
+window.reached = {};
+new MutationObserver(() => {
+  for (const [stage, selector] of Object.entries(stages))
+    if (!reached[stage] && document.querySelector(selector)) reached[stage] = performance.now() / 1000;
+}).observe(document, { subtree: true, childList: true, attributes: true });
+"""
 
 
 class Bench:
@@ -174,6 +182,33 @@ def questions(bench):
     bench.race("a year, 20 models", {name: OURS + words for name, words in commands.items()}, fresh=False)
 
 
+def page_loads(bench):
+    from playwright.sync_api import sync_playwright
+
+    def seconds_to_load(browser, report):
+        with browser.new_context() as context:
+            page = context.new_page()
+            page.add_init_script(STOPWATCH)
+            page.goto(report.as_uri())
+            page.wait_for_selector("body[data-shown]")
+            return page.evaluate("reached")
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        for name in ("demo", "many", "wide"):
+            if name == "demo":
+                bench.once([*OURS, "demo", "."])
+            else:
+                bench.fill(SHAPES[name])
+                bench.once(RUN + SHAPES[name].by())
+                bench.once([*OURS, "report", "--out", "report.html"])
+            report = bench.home / "report.html"
+            loads = [seconds_to_load(browser, report) for _ in range(bench.rounds)]
+            times = (f"{what} {statistics.median(load[what] for load in loads):.2f} s" for what in loads[0])
+            print(f"{name:24} {report.stat().st_size / 1e6:.1f} MB,", ", ".join(times), flush=True)
+
+
 def start_up(bench):
     bench.fill(Fleet(1, 1, 1_000))
     bench.race(
@@ -200,7 +235,18 @@ def scaling(bench):
 
 SECTIONS = {
     section.__name__: section
-    for section in (rivals, in_memory, features, late_labels, compare, incremental, questions, start_up, scaling)
+    for section in (
+        rivals,
+        in_memory,
+        features,
+        late_labels,
+        compare,
+        incremental,
+        questions,
+        page_loads,
+        start_up,
+        scaling,
+    )
 }
 
 if __name__ == "__main__":
