@@ -72,6 +72,10 @@ def test_weights_in_tenths_give_the_ratios_of_whole_weights(share):
         "class_metrics": ["class", "average_precision", "f1"],
     }.items():
         same_frames(*(stored(table, output).select("slice_value", *columns) for output in ("whole", "tenths")))
+    in_bins = [
+        stored("feature_counts", output).select("slice_value", "value_low", "weight") for output in ("whole", "tenths")
+    ]
+    same_frames(in_bins[0].with_columns(pl.col("weight") / 10), in_bins[1])
 
 
 @pytest.mark.parametrize("execution", [{}, IN_PIECES])

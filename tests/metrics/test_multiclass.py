@@ -70,3 +70,11 @@ def test_probabilities_that_do_not_sum_to_one_are_reported_not_rescaled():
 def test_a_label_outside_the_classes_is_refused():
     with pytest.raises(InputError, match=r"'e'.*\[classes\]"):
         evaluate(many_classes().with_columns(pl.col("label").replace("a", "e")), classes=CLASSES)
+
+
+def test_raw_scores_rank_alike_and_have_no_losses():
+    frame = many_classes()
+    before = first(evaluate(frame, classes=CLASSES))
+    logits = frame.with_columns(pl.col(CLASSES.values()).log())
+    expected = {name: before[name] for name in ("accuracy", "roc_auc", "roc_auc_ovo")}
+    same(first(evaluate(logits, classes=CLASSES, score_type="raw")), expected | {"log_loss": None, "brier": None})

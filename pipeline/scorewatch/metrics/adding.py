@@ -52,11 +52,9 @@ def sums_between(values: Array, bounds: Array) -> Array:
         return values
     if len(bounds) * 8 < len(values):
         return np.add.reduceat(values, bounds[:-1])
-    segment, sums = np.zeros(len(values), np.intp), np.zeros(len(bounds) - 1)
-    segment[bounds[1:-1]] = 1
-    np.add.at(sums, segment.cumsum(out=segment), values)
-    for long in np.flatnonzero(np.diff(bounds) > IN_A_ROW).tolist():
-        sums[long] = values[bounds[long] : bounds[long + 1]].sum()
+    opens = np.zeros(len(values), np.intp)
+    opens[bounds[1:-1]] = 1
+    sums: Array = sums_at(opens.cumsum(out=opens), len(bounds) - 1, values)[1]
     return sums
 
 

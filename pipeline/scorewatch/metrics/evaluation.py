@@ -65,6 +65,7 @@ class Sample(Struct, frozen=True, dict=True):
         return np.hstack([sums_at(rows[column], size, *terms) for column, size in self.groups.items()])
 
     def left_out(self) -> dict[str, Array]:
+        # Of the unlabelled: their count, weights and squares. Without weights, the count stands for all three.
         waiting, invalid = np.zeros((3, self.group_count)), np.zeros(self.group_count)
         for chunk in self.spool.chunks:
             if chunk.load(["label"])["label"].min() < 0:

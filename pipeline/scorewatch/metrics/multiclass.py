@@ -1,6 +1,5 @@
 """Evaluate a model of several classes: one confusion matrix, and one sweep for each class against the rest."""
 
-import itertools
 from functools import partial
 
 import numpy as np
@@ -95,18 +94,18 @@ def _count(sample: Sample, chunk: Chunk) -> tuple[list[Rows], Sums]:
     rows = keep(rows, rows["label"] >= 0)
     classes, label, weight = len(sample.settings.classes), rows["label"], rows.get("weight")
     cell = label.astype(np.int64) * classes + most_probable(rows, classes)[0]
-    cells, weights = [], [] if weight is None else [weight, weight**2]  # unweighted, each mass is the count
+    cells, weights = [], [] if weight is None else [weight, weight**2]
     for column, offset in sample.offsets.items():
         key = rows[column].astype(np.int64) * classes**2 + cell
-        keys, masses = sums_where_filled(key, sample.groups[column] * classes**2, *weights)
-        cells.append({"cell": keys + offset * classes**2, **dict(zip(MASSES, itertools.cycle(masses)))})
-    losses = {}
-    if not sample.settings.raw:
-        scores = [rows[score_column(number)] for number in range(classes)]
-        losses = {
-            name: loss if weight is None else loss * weight for name, loss in multiclass_losses(scores, label).items()
-        }
-        losses["off_sum"] = np.abs(sum(scores) - 1) > SUM_TOLERANCE
+        keys, (n, *masses) = sums_where_filled(key, sample.groups[column] * classes**2, *weights)
+        cells.append({"cell": keys + offset * classes**2, **dict(zip(MASSES, (n, *(masses or [n, n]))))})
+    if sample.settings.raw:
+        return cells, {}
+    scores = [rows[score_column(number)] for number in range(classes)]
+    losses = {
+        name: loss if weight is None else loss * weight for name, loss in multiclass_losses(scores, label).items()
+    }
+    losses["off_sum"] = np.abs(sum(scores) - 1) > SUM_TOLERANCE
     return cells, dict(zip(losses, sample.count(rows, *losses.values())[1:]))
 
 

@@ -66,8 +66,9 @@ def _sums(a: Array, b: Array, group: Array, count: int, weight: Array | None) ->
         rows, *sums = np.array([[len(group)], *([term.sum()] for term in terms.values())], float)
     else:
         rows, *sums = sums_at(group, count, *terms.values())
-    found = dict(zip(terms, sums))
-    return np.stack([found.get(name, rows * (name in ("rows", "weight", "squares"))) for name in SUMS])
+    defaults = {"rows": rows, "weight": rows, "squares": rows, "a_better": rows * 0, "b_better": rows * 0}
+    found = defaults | dict(zip(terms, sums))
+    return np.stack([found[name] for name in SUMS])
 
 
 def auc_sums(pairs: Spool, groups: GroupCounts, budget: Budget) -> Totals:
