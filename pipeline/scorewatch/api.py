@@ -85,7 +85,7 @@ def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConn
     from scorewatch.results.connection import connect_to
     from scorewatch.results.store import Store
 
-    return connect_to(Store.existing(load().output if output is None else os.fspath(output)).shelf)
+    return connect_to(Store.existing(load().output if output is None else os.fspath(output)).file_set)
 
 
 def status(
@@ -104,9 +104,9 @@ def alerts(
     from scorewatch.job.state import require_models
     from scorewatch.results.store import Store
 
-    shelf, chosen = Store.existing(load(config, **settings).output).shelf, selection(first, last, models)
-    require_models(chosen, {file.model for file in shelf.files if file.model})
-    return shelf.read("alerts").filter(chosen.condition()).sort("date", "model", maintain_order=True)
+    file_set, chosen = Store.existing(load(config, **settings).output).file_set, selection(first, last, models)
+    require_models(chosen, {file.model for file in file_set.files if file.model})
+    return file_set.read("alerts").filter(chosen.condition()).sort("date", "model", maintain_order=True)
 
 
 def backtest(
@@ -134,7 +134,7 @@ def check(config: ConfigSource = None, *, models: Models = None, **settings: Any
     from scorewatch.storage import open_folder
 
     loaded = load(config, **settings)
-    return gates.check(Store(open_folder(loaded.output)).shelf, loaded, selection(None, None, models).models)
+    return gates.check(Store(open_folder(loaded.output)).file_set, loaded, selection(None, None, models).models)
 
 
 def explain(
@@ -152,11 +152,11 @@ def explain(
     from scorewatch.results.store import Store
 
     loaded = load(config, **settings)
-    shelf, day = Store.existing(loaded.output).shelf, _date(date)
-    require_models(Selection(models=[model]), {file.model for file in shelf.files if file.model})
+    file_set, day = Store.existing(loaded.output).file_set, _date(date)
+    require_models(Selection(models=[model]), {file.model for file in file_set.files if file.model})
     assert day
     return explain.explain(
-        shelf.of(model), model, loaded.of(model), day, metric, [by] if isinstance(by, str) else by or ()
+        file_set.of(model), model, loaded.of(model), day, metric, [by] if isinstance(by, str) else by or ()
     )
 
 

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from scorewatch.lazy import pl
 from scorewatch.rows import Array
 from scorewatch.sheets import Coded, Column, Sheet, Text
 

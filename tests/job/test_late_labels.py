@@ -11,7 +11,7 @@ import pytest
 import scorewatch
 from scorewatch.inputs import ids
 from scorewatch.inputs.parquet import ParquetSource
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from support import TINY_MEMORY, day, first, predictions, put, same, sklearn_metrics, stored, whole
 
@@ -146,7 +146,7 @@ def test_snapshots_under_new_names_replace_each_other(run):
         outcomes(A if night % 2 else FLIPPED, name=f"{night}.parquet")
         run()
     same(whole(), sklearn_metrics(A))
-    assert len(Store.existing("results").shelf.find("_labels")) == 1
+    assert len(Store.existing("results").file_set.find("_labels")) == 1
 
 
 def test_a_change_outside_the_range_waits_for_its_turn(run):
@@ -231,14 +231,14 @@ def text_ids_over_two_nights(run, between):
 
 
 def test_stored_text_ids_are_found_by_their_keys_alone(run, monkeypatch):
-    read, arrow = set(), Shelf.arrow
+    read, arrow = set(), FileSet.arrow
 
-    def noting(shelf, file, *more, **named):
-        table = arrow(shelf, file, *more, **named)
+    def noting(file_set, file, *more, **named):
+        table = arrow(file_set, file, *more, **named)
         read.update(table.column_names)
         return table
 
-    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(Shelf, "arrow", noting))
+    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(FileSet, "arrow", noting))
     assert read & {"key", "text"} == {"key"}
 
 

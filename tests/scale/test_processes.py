@@ -81,11 +81,3 @@ def test_a_killed_helper_fails_the_run_clearly_and_the_next_one_recovers():
     assert "Traceback" not in error
     cli("run")
     assert stored(slice="all").height == 8
-
-
-@pytest.mark.parametrize("command", [["run"], ["eval", "--out", "metrics.parquet"]])
-def test_plain_input_loads_neither_polars_nor_pandas(command):
-    for _ in range(2):  # into an empty store, and again
-        log = cli(*command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-        loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-        assert loaded & {"numpy", "polars", "pandas", "duckdb", "pyarrow.compute"} == {"numpy"}

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from scorewatch.errors import UsageError
 from scorewatch.inputs.parquet import OUR_MARK
-from scorewatch.results.shelf import WRITER_OPTIONS
+from scorewatch.results.files import WRITER_OPTIONS
 from scorewatch.storage.folder import MARKER
 
 FOOTER = {OUR_MARK: "results"}

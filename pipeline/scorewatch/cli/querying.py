@@ -52,7 +52,7 @@ def sql(
     if listing:
         output.emit(connection.contents(), style, out, lambda: output.print_table(connection.contents(), shorten=False))
         return
-    database = queries.locked(connection.connect_to(Store.existing(location).shelf))
+    database = queries.locked(connection.connect_to(Store.existing(location).file_set))
     rows: pl.DataFrame | None
     if describe:
         rows = _described(database, describe)
@@ -114,7 +114,7 @@ def _prompt(database: "duckdb.DuckDBPyConnection", location: str, style: Format)
                     _described(database, argument.strip()) if argument else connection.contents(), shorten=False
                 )
             elif script.endswith(";"):
-                connection.show(database, Store.existing(location).shelf)  # a run may have committed since
+                connection.show(database, Store.existing(location).file_set)  # a run may have committed since
                 if (rows := queries.answer(database, script)) is not None:
                     output.emit(rows, style)
             else:
@@ -153,8 +153,10 @@ def views(
     from scorewatch.results.store import Store
 
     files.require_writable(out, (".duckdb", ".db"))
-    shelf = Store.existing(load(flags.pop("config"), **flags).output).shelf
-    script = definitions(lambda table: shelf.folder.public_files(table, [file.path for file in shelf.find(table)]))
+    file_set = Store.existing(load(flags.pop("config"), **flags).output).file_set
+    script = definitions(
+        lambda table: file_set.folder.public_files(table, [file.path for file in file_set.find(table)])
+    )
     if out is None:
         print(script)
         return

@@ -4,6 +4,8 @@ import datetime as dt
 import hashlib
 import math
 import re
+from collections.abc import Mapping
+from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
@@ -23,6 +25,18 @@ def _timezones() -> set[str]:
     import zoneinfo
 
     return zoneinfo.available_timezones()
+
+
+class TaskKind(StrEnum):
+    """What a model predicts. It decides which metrics exist, and how they are counted, watched and drawn."""
+
+    BINARY = "binary"
+    MULTICLASS = "multiclass"
+
+    @classmethod
+    def of(cls, definition: Mapping[str, object]) -> "TaskKind":
+        """The kind that some settings describe, given as `Settings.result_changing` or as the store holds that."""
+        return cls.MULTICLASS if definition["classes"] else cls.BINARY
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -152,6 +166,10 @@ class Settings(Section, frozen=True):
                 raise ValueError(f"the edges of {column!r} must be finite numbers in rising order")
         if self.timezone != "UTC" and self.timezone not in _timezones():
             raise ValueError(f'unknown timezone {self.timezone!r}; use a name such as "Europe/Paris"')
+
+    @property
+    def kind(self) -> TaskKind:
+        return TaskKind.of(self.result_changing())
 
     @property
     def raw(self) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from msgspec import Struct
 
@@ -18,7 +19,6 @@ from scorewatch.errors import InputError, suggestion
 from scorewatch.inputs import values
 from scorewatch.inputs.parquet import ParquetSource, read_together
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.lazy import pl
 from scorewatch.metrics.groups import cross
 from scorewatch.rows import Array
 from scorewatch.sheets import EPOCH, Coded, Text

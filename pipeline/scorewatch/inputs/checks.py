@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.inputs import values
@@ -15,7 +16,6 @@ from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.ids import ids_of, keys_of
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.lazy import pl
 from scorewatch.metrics.features import CATEGORY, NUMBER
 from scorewatch.metrics.groups import GROUP_LIMIT, Slicing, cross
 from scorewatch.metrics.multiclass import score_column

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import polars as pl
+
 from scorewatch.errors import InputError
 from scorewatch.inputs.sources import Source, TableSource, Wanted
 from scorewatch.inputs.values import MISSING_WORDS
-from scorewatch.lazy import pl
 from scorewatch.storage.folder import Folder
 
 SUFFIXES = (".csv", ".tsv")

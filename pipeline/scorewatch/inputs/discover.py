@@ -83,6 +83,7 @@ def _sources(location: str, columns: Columns) -> list[Source]:
                     name=location,
                     size=entry.size,
                     version=entry.version,
+                    modified=entry.modified,
                     folder=folder,
                     anchors=anchors,
                     label=columns.label,
@@ -91,7 +92,16 @@ def _sources(location: str, columns: Columns) -> list[Source]:
         problem = entry.error
         if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
             problem = f"{location}: is neither Parquet nor plain CSV. Unpack it if it is compressed, or convert it."
-        return [ParquetSource(name=location, size=entry.size, version=entry.version, folder=folder, error=problem)]
+        return [
+            ParquetSource(
+                name=location,
+                size=entry.size,
+                version=entry.version,
+                modified=entry.modified,
+                folder=folder,
+                error=problem,
+            )
+        ]
     stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
     sources: list[Source] = []
     passed_over, replaced = [], _replaced(folder, entries)
@@ -111,6 +121,7 @@ def _sources(location: str, columns: Columns) -> list[Source]:
             real_path=entry.path,
             size=entry.size,
             version=entry.version,
+            modified=entry.modified,
             keys=keys,
             folder=folder,
         )

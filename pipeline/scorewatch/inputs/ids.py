@@ -6,12 +6,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from scorewatch.arrow import to_arrow, to_numpy, to_series
 from scorewatch.config.settings import digest
 from scorewatch.inputs.values import UnusableColumn, float_bits, series_of, spelt
-from scorewatch.lazy import pl
 from scorewatch.rows import Rows, length
 from scorewatch.sheets import Sheet, constant
 

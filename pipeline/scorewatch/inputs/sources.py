@@ -6,11 +6,11 @@ import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import polars as pl
 import pyarrow as pa
 from msgspec import Struct, field
 
 from scorewatch.errors import InputError
-from scorewatch.lazy import pl
 
 Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
 
@@ -20,6 +20,7 @@ class Source(Struct, eq=False, kw_only=True):
     path: str = ""
     size: int = 0
     version: str = ""
+    modified: float = 0
     keys: dict[str, str | None] = field(default_factory=dict)  # from its key=value folders, in lower case
     model: str | None = None  # where the path tells
     date: dt.date | None = None

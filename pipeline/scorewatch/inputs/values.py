@@ -9,10 +9,10 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from scorewatch.arrow import to_coded, to_numpy, to_series
-from scorewatch.lazy import pl
 from scorewatch.rows import Array
 from scorewatch.sheets import Coded, Text
 

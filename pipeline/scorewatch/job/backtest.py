@@ -17,14 +17,14 @@ from scorewatch.results.tables import TABLES, Record
 def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     """The alerts that `config` would have raised up to the last run. `stored` tells whether each is stored too."""
     store = Store.existing(config.output)
-    records = by_model(read_records(store.shelf))
+    records = by_model(read_records(store.file_set))
     require_models(selection, set(records))
-    last_run = max(run["started_at"] for run in store.shelf.records("runs"))
+    last_run = max(run["started_at"] for run in store.file_set.records("runs"))
     book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), last_run)
 
     def replay(model: str) -> list[Record]:
         spec = book.whole(model, records[model])
-        history = History(store.shelf.of(model), model, spec.settings)
+        history = History(store.file_set.of(model), model, spec.settings)
         if book.is_described(model) and not book.has_changed(model):
             return review.alerts_of(history, review.stored_shares(history), spec)
         described = (
@@ -35,6 +35,6 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     with executors.start(config.execution, allow_remote=False) as workers:
         found = [alert for alerts in workers.map(replay, sorted(selection.models or records)) for alert in alerts]
     keys = ["date", *INCIDENT]
-    stored = store.shelf.read("alerts", keys).with_columns(stored=True)
+    stored = store.file_set.read("alerts", keys).with_columns(stored=True)
     marked = TABLES["alerts"].frame(found).join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
     return marked.with_columns(pl.col("stored").fill_null(False)).filter(selection.condition())

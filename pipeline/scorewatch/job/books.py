@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import msgspec
+import polars as pl
 
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
@@ -18,7 +19,6 @@ from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.settle import Written
 from scorewatch.job.state import State, sorted_records, survey_records, utc_now
 from scorewatch.job.tasks import Task, Unit
-from scorewatch.lazy import pl
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES, Record
 
@@ -63,7 +63,7 @@ class Books:
             if partition in selection
         ]
         result.unchanged = sum(p in selection for p in state.inventory.partitions.keys() - plan.stale.keys())
-        result.problems += [*state.inventory.problems, *state.ledger.problems]
+        result.problems += [*state.inventory.problems, *state.label_store.problems]
         for partition in plan.eroded & state.inventory.partitions.keys():
             self.records[partition].update(status="ok", error=None)  # any file that made it fail is gone
         withdrawn = {partition for partition in plan.withdrawn if partition in selection}
@@ -80,7 +80,7 @@ class Books:
             log.warning(
                 "Part of the input of %s was deleted. Its results are kept; --force recomputes them.", partition
             )
-        if late := sorted(state.ledger.touched & state.plan.eroded):
+        if late := sorted(state.label_store.touched & state.plan.eroded):
             log.warning(
                 "New labels for %d partition(s), such as %s, came after the input was deleted, and are not applied.",
                 len(late),
@@ -90,18 +90,20 @@ class Books:
             log.warning("The files that held %s no longer do, so its results are removed.", partition)
 
     def _note_input(self, config: Config) -> None:
-        shelf, state = self._store.shelf, self._state
-        shelf.files = [file for file in shelf.files if file.table != "_labels"] + [
-            part.file for part in state.ledger.parts
+        file_set, state = self._store.file_set, self._state
+        file_set.files = [file for file in file_set.files if file.table != "_labels"] + [
+            part.file for part in state.label_store.parts
         ]
         if state.surveys_changed:
-            shelf.replace("_files", survey_records(state.inventory.surveys))
+            file_set.replace("_files", survey_records(state.inventory.surveys))
         if self.units:
             settings = map(config.of, {unit.model for unit in self.units})
             definitions = {one.id: msgspec.json.encode(one.result_changing()).decode() for one in settings}
-            stored = shelf.records("settings")
+            stored = file_set.records("settings")
             if fresh := sorted(definitions.keys() - {record["settings"] for record in stored}):
-                shelf.replace("settings", stored + [{"settings": id_, "definition": definitions[id_]} for id_ in fresh])
+                file_set.replace(
+                    "settings", stored + [{"settings": id_, "definition": definitions[id_]} for id_ in fresh]
+                )
 
     def enter(self, task: Task, written: Written) -> None:
         now, settings, result = utc_now(), task.settings.id, self._result
@@ -138,8 +140,8 @@ class Books:
             result.rows.update({name: sum(one[name] for one in written.counts.values()) for name in ROW_TOTALS})
 
     def write(self) -> None:
-        shelf = self._store.shelf
-        shelf.replace("partitions", sorted_records(self.records))
+        file_set = self._store.file_set
+        file_set.replace("partitions", sorted_records(self.records))
         if self._eroded != self._eroded_stored:
-            shelf.replace("_eroded", [partition._asdict() for partition in sorted(self._eroded)])
+            file_set.replace("_eroded", [partition._asdict() for partition in sorted(self._eroded)])
             self._eroded_stored = set(self._eroded)

@@ -39,11 +39,11 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
     if list(config.of(a).classes) != list(config.of(b).classes):
         raise UsageError(f"{a} and {b} have different [classes], so they cannot be compared row by row.")
     with contextlib.ExitStack() as stack:
-        workers, inventory, ledger = stack.enter_context(
+        workers, inventory, label_store = stack.enter_context(
             stateless(config, discover_predictions(input_of(config), config), False)
         )
         require_models(Selection(models=(a, b)), {partition.model for partition in inventory.partitions})
-        if problems := [*inventory.problems, *ledger.problems]:
+        if problems := [*inventory.problems, *label_store.problems]:
             raise InputError("\n".join(problems))
         own = [{p.date for p in inventory.partitions if p.model == model and p in selection} for model in (a, b)]
         if not (dates := sorted(own[0] & own[1], key=lambda date: date or dt.date.min)):
@@ -57,7 +57,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
         def sample_of(model: str) -> Sample:
             units = [Unit.of(Partition(model, date)) for date in dates]
             share = Budget(max(budget.threads // 2, 1), budget.memory // 2)
-            task = Task.of(units, inventory, config, ledger, share)
+            task = Task.of(units, inventory, config, label_store, share)
             findings = Findings(task.settings, len(units), keep_ids=True)
             sample, remarks = read_sample(task, findings, scratch)
             if findings.faults:

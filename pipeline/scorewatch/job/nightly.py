@@ -53,11 +53,11 @@ class _Run:
         self.selection, self.progress = selection, progress
         self.started, self.clock = utc_now(), time.monotonic()
         self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}")
-        self.state = take_stock(config, store.shelf, store.shelf, workers, selection, force)
+        self.state = take_stock(config, store.file_set, store.file_set, workers, selection, force)
         self.known_models = [mark.removeprefix("review/") for mark in store.marks if mark.startswith("review/")]
         self.books = Books(config, store, self.state, selection, self.result)
         self.remarks: list[Remarks] = []
-        self.earlier_runs = store.shelf.records("runs")
+        self.earlier_runs = store.file_set.records("runs")
 
     def finish(self) -> RunResult:
         pending = deque(self._packed(self.books.units))
@@ -70,14 +70,14 @@ class _Run:
             patience = min(2 * patience, LONGEST_COMMIT_SECONDS)
         Remarks.tell(self.remarks)
         if self.result.computed:
-            self.state.ledger.warn_if_unused(sum(record["n"] or 0 for record in self.books.records.values()))
-        if webhook.deliver(self.store.shelf, self.config):
+            self.state.label_store.warn_if_unused(sum(record["n"] or 0 for record in self.books.records.values()))
+        if webhook.deliver(self.store.file_set, self.config):
             self.store.commit()
         self.result.problems = list(dict.fromkeys(self.result.problems))
         return self.result
 
     def _packed(self, units: list[Unit]) -> list[Task]:
-        return pack(units, self.state.inventory, self.config, self.state.ledger, self.workers)
+        return pack(units, self.state.inventory, self.config, self.state.label_store, self.workers)
 
     def _round(self, pending: deque[Task], deadline: float) -> None:
         def until_deadline() -> Iterator[Task]:
@@ -106,12 +106,12 @@ class _Run:
                 log.warning(
                     "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", settlement.model, spot
                 )
-        webhook.enqueue(self.store.shelf, self.config, news)
+        webhook.enqueue(self.store.file_set, self.config, news)
         self._commit(finished=not pending)
 
     def _work_of(self, model: str, work: dict[str, Settlement]) -> Settlement:
         if model not in work:
-            work[model] = Settlement(model, self.store.shelf.of(model), self.result.run_id, utc_now())
+            work[model] = Settlement(model, self.store.file_set.of(model), self.result.run_id, utc_now())
         return work[model]
 
     def _evaluate(self, tasks: Iterable[Task], work: dict[str, Settlement]) -> None:
@@ -122,7 +122,7 @@ class _Run:
                 started.append(task)
                 yield task
 
-        for written in self.workers.map(partial(evaluate_and_write, self.store.shelf.empty()), noted()):
+        for written in self.workers.map(partial(evaluate_and_write, self.store.file_set.empty()), noted()):
             task = started.popleft()
             self.result.problems += (fault for fault in written.faults.values() if fault != REMNANT)
             for file in written.files:
@@ -157,7 +157,7 @@ class _Run:
                 marks[period.mark] = period.made_from
 
     def _commit(self, finished: bool) -> None:
-        result, shelf = self.result, self.store.shelf
+        result, file_set = self.result, self.store.file_set
         result.seconds = time.monotonic() - self.clock
         self.books.write()
         row = {
@@ -173,7 +173,7 @@ class _Run:
             "version": __version__,
             "config": _without_secrets(self.config),
         }
-        shelf.replace("runs", [*self.earlier_runs, row])
+        file_set.replace("runs", [*self.earlier_runs, row])
         self.store.commit()
 
 

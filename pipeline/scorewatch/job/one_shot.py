@@ -20,9 +20,9 @@ from scorewatch.inputs.sources import Source
 from scorewatch.job.evaluate import Evaluated, evaluate_task
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit, pack
-from scorewatch.labels.ledger import Ledger, refresh
+from scorewatch.labels.store import LabelStore, refresh
 from scorewatch.metrics.evaluation import Tables
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import TABLES
 from scorewatch.storage.local import LocalFolder
 
@@ -39,15 +39,15 @@ class Evaluation(Struct):
 
 
 @contextlib.contextmanager
-def scratch_shelf() -> Iterator[Shelf]:
+def scratch_files() -> Iterator[FileSet]:
     with tempfile.TemporaryDirectory(prefix="scorewatch-") as folder:
-        yield Shelf(LocalFolder(Path(folder)), 0)
+        yield FileSet(LocalFolder(Path(folder)), 0)
 
 
 @contextlib.contextmanager
 def stateless(
     config: Config, sources: list[Source], allow_remote: bool = True, fork: bool = False
-) -> Iterator[tuple[executors.Workers, Inventory, Ledger]]:
+) -> Iterator[tuple[executors.Workers, Inventory, LabelStore]]:
     late = any(settings.labels.input for settings in (config, *config.models.values()))
     with contextlib.ExitStack() as stack:
         # The copy of late labels is in a local folder, which other machines cannot see.
@@ -57,8 +57,8 @@ def stateless(
         inventory = take_inventory(sources, config, workers, need_date=False)
         require_data(inventory, sources, config)
         require_slice_columns(inventory, config)
-        shelf = stack.enter_context(scratch_shelf()) if late else None
-        yield workers, inventory, refresh(config, shelf, shelf, workers) if shelf else Ledger()
+        file_set = stack.enter_context(scratch_files()) if late else None
+        yield workers, inventory, refresh(config, file_set, file_set, workers) if file_set else LabelStore()
 
 
 def require_data(inventory: Inventory, sources: list[Source], config: Config) -> None:
@@ -78,10 +78,10 @@ def evaluate_once(
     allow_remote: bool = True,
     fork: bool = False,
 ) -> Evaluation:
-    with stateless(config, sources, allow_remote, fork) as (workers, inventory, ledger):
+    with stateless(config, sources, allow_remote, fork) as (workers, inventory, label_store):
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
-        tasks = pack(units, inventory, config, ledger, workers)
+        tasks = pack(units, inventory, config, label_store, workers)
         order = [unit.order() for task in tasks for unit in task.units]
         ordered = order == sorted(order)
         held, results, done = [], [], 0
@@ -104,8 +104,8 @@ def evaluate_once(
     counts = [counts for result in results for counts in result.counts.values()]
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
     if counts:
-        ledger.warn_if_unused(sum(one["n"] for one in counts))
-    problems = list(dict.fromkeys([*inventory.problems, *ledger.problems, *faults]))
+        label_store.warn_if_unused(sum(one["n"] for one in counts))
+    problems = list(dict.fromkeys([*inventory.problems, *label_store.problems, *faults]))
     return Evaluation(metrics.slice(0, 0) if sink else metrics, results[0].tables if detail else {}, rows, problems)
 
 

@@ -6,13 +6,13 @@ import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import polars as pl
 from msgspec import Struct, field
 
 from scorewatch.config.settings import Config, digest
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.lazy import pl
 
 Records = dict[Partition, dict[str, Any]]  # the rows of the `partitions` table
 

@@ -7,17 +7,17 @@ from scorewatch.arrow import frame_of
 from scorewatch.job.periods import StalePeriod, bounds
 from scorewatch.metrics import catalogue, multiclass, notes
 from scorewatch.results.connection import connect_to
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, TABLES
 
 
-def from_stored(shelf: Shelf, stale: StalePeriod) -> pl.DataFrame:
+def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
     unit = stale.unit
     assert unit.date
     first, last = bounds(unit.period, unit.date)
     dates = [partition.date for partition in unit.partitions if partition.date]
-    days = shelf.read("metrics", dates=dates)
-    with connect_to(shelf) as connection:
+    days = file_set.read("metrics", dates=dates)
+    with connect_to(file_set) as connection:
         pooled = connection.sql("from pooled_metrics(?, ?)", params=[first, last]).pl()
     pooled = pooled.sort(pl.col("slice") != "all", *GROUP, nulls_last=True)
     gone = ", ".join(map(str, stale.unavailable))
@@ -26,7 +26,7 @@ def from_stored(shelf: Shelf, stale: StalePeriod) -> pl.DataFrame:
         "ranking metrics come from score_counts, and roc_auc is within {}", (pl.col("roc_auc_error") * 1e6).ceil() / 1e6
     )
     if days["threshold"].null_count() == days.height:
-        pooled = _with_class_figures(pooled, shelf.read("confusion", dates=dates))
+        pooled = _with_class_figures(pooled, file_set.read("confusion", dates=dates))
         bound = pl.lit("ranking metrics of several classes need the rows")
     covered = days.group_by("slice").agg(days=pl.col("date").n_unique())
     partial = pl.col("days") < len(unit.partitions)

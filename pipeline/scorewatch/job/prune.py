@@ -5,15 +5,16 @@ from __future__ import annotations
 import datetime as dt
 import logging
 
+import polars as pl
+
 from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.periods import bounds, mark_of
 from scorewatch.job.plan import Records, Selection
 from scorewatch.job.state import by_model, read_records, require_models, sorted_records
-from scorewatch.labels.ledger import Ledger, stored_labels, touched_by
-from scorewatch.lazy import pl
-from scorewatch.results.shelf import Shelf
+from scorewatch.labels.store import LabelStore, stored_labels, touched_by
+from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from scorewatch.results.tables import PERIOD_TABLES, TABLES
 
@@ -24,31 +25,33 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
     """The partitions removed. With `deleted_labels`, the copies of label files that no longer exist go too."""
     Store.existing(config.output)
     with Store.for_writing(config.output) as store:
-        records = read_records(store.shelf)
+        records = read_records(store.file_set)
         require_models(selection or Selection(), {partition.model for partition in records})
         removed = {partition: record for partition, record in records.items() if selection and partition in selection}
         if deleted_labels:
-            _forget_deleted_labels(config, store.shelf, records, dry_run)
+            _forget_deleted_labels(config, store.file_set, records, dry_run)
         if not dry_run:
             remove(store, records, set(removed), pruned=True)
             if selection:
-                store.shelf.replace("_outbox", store.shelf.read("_outbox").filter(~selection.condition()).to_dicts())
-            store.shelf.replace("partitions", sorted_records(records))
+                store.file_set.replace(
+                    "_outbox", store.file_set.read("_outbox").filter(~selection.condition()).to_dicts()
+                )
+            store.file_set.replace("partitions", sorted_records(records))
             store.commit()
     return TABLES["partitions"].frame(sorted_records(removed)).select("model", "date", "n_rows")
 
 
-def _forget_deleted_labels(config: Config, shelf: Shelf, records: Records, dry_run: bool) -> None:
+def _forget_deleted_labels(config: Config, file_set: FileSet, records: Records, dry_run: bool) -> None:
     """The dates that lose labels go stale, as when a label file changes."""
-    ledger, losing = Ledger(stored_labels(shelf)), set[Partition]()
-    gone = [part for part in ledger.parts if part.gone]
+    label_store, losing = LabelStore(stored_labels(file_set)), set[Partition]()
+    gone = [part for part in label_store.parts if part.gone]
     with executors.start(config.execution, allow_remote=False) as workers:
         for owner in {part.origin.owner for part in gone}:
-            left = [part for part in ledger.of(owner) if not part.gone]
-            losing |= touched_by(ledger.of(owner), left, owner, config, shelf, workers) & records.keys()
+            left = [part for part in label_store.of(owner) if not part.gone]
+            losing |= touched_by(label_store.of(owner), left, owner, config, file_set, workers) & records.keys()
     for partition in losing:
         records[partition]["new_labels"] = True
-    shelf.files = [file for file in shelf.files if not (file.origin and file.origin.gone)]
+    file_set.files = [file for file in file_set.files if not (file.origin and file.origin.gone)]
     log.info(
         "%s %s label(s) of deleted files. %d partition(s) lose labels at the next run, if their input is there.",
         "Would forget" if dry_run else "Forgot",
@@ -60,17 +63,17 @@ def _forget_deleted_labels(config: Config, shelf: Shelf, records: Records, dry_r
 def remove(store: Store, records: Records, partitions: set[Partition], pruned: bool = False) -> None:
     gone = by_model({partition: records.pop(partition) for partition in partitions})
     for model, own in gone.items():
-        shelf, left = store.shelf.of(model), {p.date for p in records if p.date and p.model == model}
-        _remove_dates(shelf, store.marks, model, {p.date for p in own if p.date}, left, pruned)
-        store.swap(model, shelf.files)
+        file_set, left = store.file_set.of(model), {p.date for p in records if p.date and p.model == model}
+        _remove_dates(file_set, store.marks, model, {p.date for p in own if p.date}, left, pruned)
+        store.swap(model, file_set.files)
 
 
 def _remove_dates(
-    shelf: Shelf, marks: dict[str, str], model: str, dates: set[dt.date], left: set[dt.date], pruned: bool
+    file_set: FileSet, marks: dict[str, str], model: str, dates: set[dt.date], left: set[dt.date], pruned: bool
 ) -> None:
     for period in ("week", "month"):
         touched, living = ({bounds(period, date)[0] for date in some} for some in (dates, left))
-        shelf.drop(PERIOD_TABLES[period], touched - living)
+        file_set.drop(PERIOD_TABLES[period], touched - living)
         for first in touched:
             mark = mark_of(period, first, model)
             if first in living and pruned:
@@ -79,10 +82,10 @@ def _remove_dates(
             elif first not in living:
                 marks.pop(mark, None)
                 marks.pop(f"pruned/{mark}", None)
-    for table in {file.table for file in shelf.files} - {"metrics_weekly", "metrics_monthly"}:
-        shelf.drop(table, dates)
+    for table in {file.table for file in file_set.files} - {"metrics_weekly", "metrics_monthly"}:
+        file_set.drop(table, dates)
     marks.pop(f"review/{model}", None)  # its baseline may have moved
     if not left:
-        shelf.files.clear()
+        file_set.files.clear()
         marks.pop(f"arrival/{model}", None)
         marks.pop(f"changed/{model}", None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from scorewatch.lazy import pl
+import polars as pl
+
 from scorewatch.metrics.catalogue import COUNTS, METRICS
 from scorewatch.results.tables import KEYS
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import polars as pl
 from msgspec import Struct, field
 
 from scorewatch.arrow import to_arrow
@@ -15,9 +16,8 @@ from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.periods import StalePeriod
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit
-from scorewatch.lazy import pl
 from scorewatch.monitor.review import Review, Reviewed, review
-from scorewatch.results.shelf import Shelf, StoredFile
+from scorewatch.results.files import FileSet, StoredFile
 from scorewatch.results.tables import KEYS, PERIOD_TABLES, TABLES
 from scorewatch.rows import Array, take
 from scorewatch.sheets import Sheet, Text, constant, day_numbers, text, text_of
@@ -32,25 +32,25 @@ class Written(Struct):
     remarks: Remarks
 
 
-def evaluate_and_write(shelf: Shelf, task: Task) -> Written:
-    shelf, period = shelf.empty(), task.units[0].period
+def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
+    file_set, period = file_set.empty(), task.units[0].period
     models = text_of([unit.model for unit in task.units])
     dates = day_numbers([unit.date for unit in task.units if unit.date])
 
     def index(unit: Array, ids: Sheet) -> None:
         for model, rows in _of_each(models.take(unit)):
             table = TABLES["_ids"].arrow({**ids, "model": constant(model, len(unit)), "date": dates.take(unit)})
-            shelf.write("_ids", table if rows is None else table.take(to_arrow(rows)), model)
+            file_set.write("_ids", table if rows is None else table.take(to_arrow(rows)), model)
 
     result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
     for table, sheet in result.tables.items():
         for model, rows in _of_each(text(sheet, "model")):
-            shelf.add(
+            file_set.add(
                 PERIOD_TABLES[period] if table == "metrics" else table,
                 sheet if rows is None else take(sheet, rows),
                 model,
             )
-    return Written(shelf.files, result.counts, result.faults, result.remarks)
+    return Written(file_set.files, result.counts, result.faults, result.remarks)
 
 
 def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
@@ -64,7 +64,7 @@ def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
 
 class Settlement(Struct):
     model: str
-    shelf: Shelf  # the model's files so far
+    file_set: FileSet  # the model's files so far
     run_id: str
     now: dt.datetime
     fresh: list[StoredFile] = field(default_factory=list)
@@ -76,32 +76,32 @@ class Settlement(Struct):
 
 def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed]:
     """The model's files from now on, and what its review found."""
-    shelf = Shelf(work.shelf.folder, work.shelf.generation, list(work.shelf.files))
-    fresh = Shelf(shelf.folder, shelf.generation, list(work.fresh))
+    file_set = FileSet(work.file_set.folder, work.file_set.generation, list(work.file_set.files))
+    fresh = FileSet(file_set.folder, file_set.generation, list(work.fresh))
     for period, table in PERIOD_TABLES.items():
         units = [unit for unit in work.computed if unit.period == period]
         if pooled := [stale for stale in work.pooled if stale.unit.period == period]:
             from scorewatch.job.pooling import from_stored  # DuckDB is slow to import, and seldom needed here
 
-            fresh.add(table, pl.concat([from_stored(shelf, stale) for stale in pooled]), work.model)
+            fresh.add(table, pl.concat([from_stored(file_set, stale) for stale in pooled]), work.model)
             units += [stale.unit for stale in pooled]
         if not units:
             continue
         reasons = {unit.date: unit.reason for unit in units if unit.date}
-        _restate(shelf, fresh, period, {date: why for date, why in reasons.items() if why != "new"}, work)
+        _restate(file_set, fresh, period, {date: why for date, why in reasons.items() if why != "new"}, work)
         for name in (*DAILY_TABLES, "_ids") if period == "day" else (table,):
-            shelf.drop(name, [date for date, why in reasons.items() if why != "new"])
-            shelf.files += fresh.find(name)
-    shelf.drop("_ids", work.failed)  # they are read again until they succeed
-    raised = review(shelf, work.review) if work.review else Reviewed([], [], [])
-    shelf.compact()
-    return shelf.files, raised
+            file_set.drop(name, [date for date, why in reasons.items() if why != "new"])
+            file_set.files += fresh.find(name)
+    file_set.drop("_ids", work.failed)  # they are read again until they succeed
+    raised = review(file_set, work.review) if work.review else Reviewed([], [], [])
+    file_set.compact()
+    return file_set.files, raised
 
 
-def _restate(shelf: Shelf, fresh: Shelf, period: str, reasons: dict[dt.date, str], work: Settlement) -> None:
+def _restate(file_set: FileSet, fresh: FileSet, period: str, reasons: dict[dt.date, str], work: Settlement) -> None:
     table = PERIOD_TABLES[period]
     columns = [*KEYS, *restatements.OVERALL]
-    if not reasons or not (old := shelf.read(table, columns, reasons)).height:
+    if not reasons or not (old := file_set.read(table, columns, reasons)).height:
         return
     new = fresh.read(table, columns, old["date"].unique().to_list())
     changed = restatements.changes(old, new).with_columns(
@@ -110,4 +110,4 @@ def _restate(shelf: Shelf, fresh: Shelf, period: str, reasons: dict[dt.date, str
         restated_at=pl.lit(work.now),
         run_id=pl.lit(work.run_id),
     )
-    shelf.add("restatements", changed, work.model)
+    file_set.add("restatements", changed, work.model)

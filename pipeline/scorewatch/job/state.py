@@ -13,8 +13,8 @@ from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.inventory import Inventory, Surveys, require_slice_columns, take_inventory
 from scorewatch.job.one_shot import require_data
 from scorewatch.job.plan import Plan, Records, Selection, plan
-from scorewatch.labels.ledger import Ledger, refresh
-from scorewatch.results.shelf import Shelf
+from scorewatch.labels.store import LabelStore, refresh
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import Record
 
 
@@ -24,7 +24,7 @@ def utc_now() -> dt.datetime:
 
 class State(Struct):
     inventory: Inventory
-    ledger: Ledger
+    label_store: LabelStore
     records: Records
     plan: Plan
     eroded_before: set[Partition]
@@ -32,7 +32,7 @@ class State(Struct):
 
 
 def take_stock(
-    config: Config, stored: Shelf, target: Shelf, workers: Workers, selection: Selection, force: bool = False
+    config: Config, stored: FileSet, target: FileSet, workers: Workers, selection: Selection, force: bool = False
 ) -> State:
     """New label files are copied to `target`; nothing else is written."""
     sources, known = discover_predictions(input_of(config), config), _surveys(stored)
@@ -43,14 +43,14 @@ def take_stock(
     elif not inventory.partitions and not inventory.problems:
         inventory.problems.append(f"There are no predictions in {config.input}. The stored results stand.")
     require_models(selection, {partition.model for partition in (*inventory.partitions, *records)})
-    ledger = refresh(config, stored, target, workers)
-    for partition in ledger.touched & records.keys():
+    label_store = refresh(config, stored, target, workers)
+    for partition in label_store.touched & records.keys():
         records[partition]["new_labels"] = True
     eroded = {Partition(**record) for record in stored.records("_eroded")}
     work = plan(inventory, records, eroded, config, selection if force else None, utc_now())
     if work.stale:
         require_slice_columns(inventory, config)
-    return State(inventory, ledger, records, work, eroded, inventory.surveys != known)
+    return State(inventory, label_store, records, work, eroded, inventory.surveys != known)
 
 
 def require_models(selection: Selection, known: set[str]) -> None:
@@ -58,7 +58,7 @@ def require_models(selection: Selection, known: set[str]) -> None:
         raise UsageError(f"There is no model {model!r}{suggestion(model, known)}.")
 
 
-def read_records(stored: Shelf) -> Records:
+def read_records(stored: FileSet) -> Records:
     return {Partition(row["model"], row["date"]): row for row in stored.records("partitions")}
 
 
@@ -73,7 +73,7 @@ def sorted_records(records: Records) -> list[Record]:
     return [records[partition] for partition in sorted(records)]
 
 
-def _surveys(stored: Shelf) -> Surveys:
+def _surveys(stored: FileSet) -> Surveys:
     places = defaultdict[tuple[str, str], list[Place]](list)
     for record in stored.records("_files"):
         places[record["path"], record["version"]].append((record["model"], record["date"]))

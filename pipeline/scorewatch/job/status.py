@@ -7,11 +7,11 @@ import polars as pl
 from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
-from scorewatch.job.one_shot import scratch_shelf
+from scorewatch.job.one_shot import scratch_files
 from scorewatch.job.plan import Selection
 from scorewatch.job.state import State, read_records, take_stock
 from scorewatch.monitor.history import BASELINE_DATES, History
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
 from scorewatch.storage import open_folder
@@ -19,30 +19,30 @@ from scorewatch.storage import open_folder
 log = logging.getLogger(__name__)
 
 
-def _look(config: Config, stored: Shelf, selection: Selection, force: bool = False) -> State:
-    with scratch_shelf() as scratch, executors.start(config.execution, allow_remote=False) as workers:
+def _look(config: Config, stored: FileSet, selection: Selection, force: bool = False) -> State:
+    with scratch_files() as scratch, executors.start(config.execution, allow_remote=False) as workers:
         return take_stock(config, stored, scratch, workers, selection, force)
 
 
 def dry_run(config: Config, selection: Selection, force: bool) -> tuple[pl.DataFrame, list[str]]:
     """The partitions that a run would compute and why, and the problems that it would meet before that."""
-    state = _look(config, Store(open_folder(config.output)).shelf, selection, force)
+    state = _look(config, Store(open_folder(config.output)).file_set, selection, force)
     rows = [(*partition, why) for partition, why in state.plan.stale.items() if partition in selection]
     frame = pl.DataFrame(rows, schema={"model": pl.String, "date": pl.Date, "reason": pl.String}, orient="row")
-    return frame, [*state.inventory.problems, *state.ledger.problems]
+    return frame, [*state.inventory.problems, *state.label_store.problems]
 
 
 def status(config: Config, selection: Selection) -> pl.DataFrame:
     """One row for each partition, stored or not. Without an input, staleness cannot be told."""
-    shelf = (Store(open_folder(config.output)) if config.input else Store.existing(config.output)).shelf
-    state = _look(config, shelf, selection) if config.input else None
-    records = state.records if state else read_records(shelf)
+    file_set = (Store(open_folder(config.output)) if config.input else Store.existing(config.output)).file_set
+    state = _look(config, file_set, selection) if config.input else None
+    records = state.records if state else read_records(file_set)
     stale = state.plan.stale if state else {}
-    for problem in (*state.inventory.problems, *state.ledger.problems) if state else ():
+    for problem in (*state.inventory.problems, *state.label_store.problems) if state else ():
         log.warning("%s", problem)
     waiting = set[Partition]()
     for model in {partition.model for partition, record in records.items() if record["n_unlabelled"]}:
-        history = History(shelf.of(model), model, config.of(model))
+        history = History(file_set.of(model), model, config.of(model))
         # A short history cannot tell a model that labels only a sample from one whose labels are late.
         settled = history.mature & (
             len(history.dates) > BASELINE_DATES or history.settings.labels.delay_days is not None

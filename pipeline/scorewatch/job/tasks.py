@@ -13,8 +13,8 @@ from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.labels.ledger import Ledger, owner_of
 from scorewatch.labels.lookup import Part
+from scorewatch.labels.store import LabelStore, owner_of
 
 TASK_BYTES = 4_000_000
 TASK_UNITS = 2000  # bounds the results that a task holds
@@ -48,9 +48,11 @@ class Task(Struct, frozen=True):
     oldest: Mapping[str, tuple[Partition, list[Source]]]  # of each of its models, in the whole input
 
     @classmethod
-    def of(cls, units: list[Unit], inventory: Inventory, config: Config, ledger: Ledger, budget: Budget) -> "Task":
+    def of(
+        cls, units: list[Unit], inventory: Inventory, config: Config, label_store: LabelStore, budget: Budget
+    ) -> "Task":
         model = units[0].model
-        labels = ledger.of(owner_of(config, model)) if config.of(model).labels.input else []
+        labels = label_store.of(owner_of(config, model)) if config.of(model).labels.input else []
         firsts = (inventory.oldest[model] for model in {unit.model for unit in units})
         oldest = {first.model: (first, inventory.partitions[first]) for first in firsts}
         return cls(units, _files_of(units, inventory), config, labels, budget, oldest)
@@ -72,7 +74,9 @@ def _files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[
     return files
 
 
-def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Ledger, workers: Workers) -> list[Task]:
+def pack(
+    units: Sequence[Unit], inventory: Inventory, config: Config, label_store: LabelStore, workers: Workers
+) -> list[Task]:
     kinds = {model: (config.of(model).id, owner_of(config, model)) for model in {unit.model for unit in units}}
     alike = defaultdict(list)
     for unit in sorted(units, key=Unit.order):
@@ -82,7 +86,7 @@ def pack(units: Sequence[Unit], inventory: Inventory, config: Config, ledger: Le
     # Each task searches the labels once, so with late labels tasks are as large as memory allows.
     large = max(TASK_BYTES, min(total, workers.memory // 40) // workers.count)
     return [
-        Task.of(sorted(batch, key=Unit.order), inventory, config, ledger, workers.budget(size / total))
+        Task.of(sorted(batch, key=Unit.order), inventory, config, label_store, workers.budget(size / total))
         for members, some in zip(alike.values(), sets)
         for batch, size in _batched(some, large if config.of(members[0].model).labels.input else TASK_BYTES)
     ]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.ids import KEY, hasher
 from scorewatch.labels.lookup import LABEL, Part, bucket_count, bucket_of, matches, parts_of, settled
-from scorewatch.lazy import pl
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 
 
 def touched(before: list[Part], after: list[Part], index: list[Part], workers: Workers) -> set[Partition]:
@@ -43,7 +44,7 @@ def _changed(named: pl.DataFrame, before: list[Part], after: list[Part], threads
     return pl.concat([different, named.join(known, on=KEY, how="anti")])
 
 
-def without_superseded(before: list[Part], after: list[Part], target: Shelf) -> Iterator[Part]:
+def without_superseded(before: list[Part], after: list[Part], target: FileSet) -> Iterator[Part]:
     """Of a file just deleted, keep only ids that no other has, or nightly snapshots under new names would pile up."""
     present, settled_files = [part for part in after if not part.gone], {part.file for part in before}
     for part in after:
@@ -56,6 +57,6 @@ def without_superseded(before: list[Part], after: list[Part], target: Shelf) -> 
         if left.height == labels.height > 0:
             yield part
         elif left.height:
-            shelf = target.empty()
-            shelf.add("_labels", left.with_columns(hasher=pl.lit(hasher())), origin=part.origin)
-            yield from parts_of(target, shelf.files)
+            file_set = target.empty()
+            file_set.add("_labels", left.with_columns(hasher=pl.lit(hasher())), origin=part.origin)
+            yield from parts_of(target, file_set.files)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from msgspec import Struct, field
 
@@ -14,7 +15,6 @@ from scorewatch.inputs import values
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.ids import KEY
 from scorewatch.labels.lookup import Hits, Part, bucket_count, bucket_of, hits_in, likely, matches, settled
-from scorewatch.lazy import pl
 from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, Spool, concat, keep, length, take
 from scorewatch.sheets import Coded, Sheet, constant, numbers, text
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,8 +15,7 @@ from scorewatch.arrow import to_frame, to_numpy
 from scorewatch.budget import in_threads
 from scorewatch.inputs.ids import KEY, NO_ID, hasher, keys_of
 from scorewatch.labels.index import IdIndex, scrambled
-from scorewatch.lazy import pl
-from scorewatch.results.shelf import Origin, Shelf, StoredFile
+from scorewatch.results.files import FileSet, Origin, StoredFile
 from scorewatch.rows import Array, Rows, keep
 
 LABEL = ["model", "label", "at"]
@@ -23,9 +23,9 @@ JOIN_BYTES_PER_ROW = 400
 
 
 class Part(Struct, frozen=True):
-    """A stored file of ids, with the shelf that can load it."""
+    """A stored file of ids, with the file_set that can load it."""
 
-    shelf: Shelf
+    file_set: FileSet
     file: StoredFile
 
     @property
@@ -38,7 +38,7 @@ class Part(Struct, frozen=True):
         return self.file.origin
 
     def marked(self, **changes: object) -> Part:
-        return Part(self.shelf, replace(self.file, origin=replace(self.origin, **changes)))
+        return Part(self.file_set, replace(self.file, origin=replace(self.origin, **changes)))
 
     def may_hold(self, numbers: Array, any_text: bool) -> bool:
         """`numbers` are ranges of ids, rising, as [range, its first and last]."""
@@ -53,24 +53,24 @@ class Part(Struct, frozen=True):
     def keys(self) -> Rows:
         assert self.file.span
         if self.file.span.any_text:
-            stored = self.shelf.arrow(self.file, [*KEY, "hasher"])
+            stored = self.file_set.arrow(self.file, [*KEY, "hasher"])
             if "hasher" in stored.column_names and _made_here(stored["hasher"]):
                 return {name: to_numpy(stored[name]) for name in KEY}
-        table = self.shelf.arrow(self.file, ["number", "text"] if self.file.span.any_text else ["number"])
+        table = self.file_set.arrow(self.file, ["number", "text"] if self.file.span.any_text else ["number"])
         return keys_of({"text": pa.nulls(len(table), pa.string())} | dict(zip(table.column_names, table.columns)))
 
     def frame(self, columns: Sequence[str]) -> pl.DataFrame:
         """With keys, and without the rows that have no id."""
         keys = pl.DataFrame(self.keys()).cast(pl.Int64)
-        return to_frame(self.shelf.arrow(self.file, columns)).hstack(keys).filter(pl.col("check") != NO_ID)
+        return to_frame(self.file_set.arrow(self.file, columns)).hstack(keys).filter(pl.col("check") != NO_ID)
 
 
 def _made_here(hashers: Any) -> bool:
     return not hashers.null_count and all(chunk.dictionary.to_pylist() == [hasher()] for chunk in hashers.chunks)
 
 
-def parts_of(shelf: Shelf, files: Sequence[StoredFile]) -> list[Part]:
-    reader = shelf.empty()  # a task that holds a part should not carry the whole manifest
+def parts_of(file_set: FileSet, files: Sequence[StoredFile]) -> list[Part]:
+    reader = file_set.empty()  # a task that holds a part should not carry the whole manifest
     return [Part(reader, file) for file in files]
 
 
@@ -102,7 +102,7 @@ def hits_in(parts: Sequence[Part], wanted: Rows, columns: Sequence[str], threads
     def search(number: int) -> Hits | None:
         part = parts[number]
         theirs, ours = index.find(part.keys())
-        return Hits(number, part.shelf.arrow(part.file, columns), theirs, ours) if len(ours) else None
+        return Hits(number, part.file_set.arrow(part.file, columns), theirs, ours) if len(ours) else None
 
     if candidates := likely(parts, wanted):
         index = IdIndex(wanted)

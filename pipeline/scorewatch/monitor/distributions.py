@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 
 from scorewatch.arrow import frame_of
 from scorewatch.inputs.values import spelt
-from scorewatch.lazy import pl
 from scorewatch.metrics.edges import score_edges
 from scorewatch.rows import Array
 from scorewatch.sheets import Sheet

@@ -11,7 +11,7 @@ from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.monitor.history import History
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP
 from scorewatch.rows import Array
 
@@ -25,10 +25,15 @@ EXPLAINABLE = ["roc_auc", *MEANS]
 
 
 def explain(
-    shelf: Shelf, model: str, settings: Settings, date: dt.date, metric: str | None = None, slices: Sequence[str] = ()
+    file_set: FileSet,
+    model: str,
+    settings: Settings,
+    date: dt.date,
+    metric: str | None = None,
+    slices: Sequence[str] = (),
 ) -> pl.DataFrame:
     """By whichever of `slices` (or of all stored) concentrates the change most in one group."""
-    history = History(shelf, model, settings)
+    history = History(file_set, model, settings)
     if date not in history.dates:
         raise UsageError(f"{model} has no results for {date}. `scorewatch status` shows what is stored.")
     day = history.dates.index(date)
@@ -50,7 +55,7 @@ def explain(
         raise ScorewatchError(
             f"The threshold of {model} has changed since its baseline, so {metric} is not comparable."
         )
-    rows = shelf.read("score_counts" if metric == "roc_auc" else "metrics", dates=[*reference, date])
+    rows = file_set.read("score_counts" if metric == "roc_auc" else "metrics", dates=[*reference, date])
     rows = rows.with_columns(after=pl.col("date") == date)
     # A slicing can only explain the change if every date that is compared has it.
     days = rows.group_by("slice").agg(pl.col("date").n_unique())

@@ -11,7 +11,7 @@ from scorewatch.errors import UsageError, suggestion
 from scorewatch.metrics.groups import slice_name
 from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
 from scorewatch.monitor.history import History
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, TABLES
 
 VERDICT = pl.Schema(
@@ -25,16 +25,16 @@ VERDICT = pl.Schema(
 )
 
 
-def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFrame:
+def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.DataFrame:
     if not config.gates:
         raise UsageError('There are no gates. Add one to the config:\n[[gates]]\nmetric = "roc_auc"\nmin = 0.75')
     figures = [name for name, dtype in TABLES["metrics"].schema.items() if dtype.is_numeric()]
     for gate in config.gates:
         if gate.metric not in figures:
             raise UsageError(f"A gate names the unknown metric {gate.metric!r}{suggestion(gate.metric, figures)}.")
-    partitions = shelf.read("partitions")
+    partitions = file_set.read("partitions")
     stored = sorted(set(partitions["model"]))
-    mature = {model: _mature_dates(History(shelf.of(model), model, config.of(model))) for model in stored}
+    mature = {model: _mature_dates(History(file_set.of(model), model, config.of(model))) for model in stored}
 
     def obstacle(models: list[str], date: dt.date | None) -> str | None:
         """Why an earlier date's figures must not pass for the present."""
@@ -72,7 +72,7 @@ def check(shelf: Shelf, config: Config, only: Sequence[str] = ()) -> pl.DataFram
                 "max": gate.max,
             }
             why_not = obstacle([model, *filter(None, [gate.versus])], date)
-            verdicts += (asked | verdict for verdict in _judged(gate, shelf, model, date, why_not))
+            verdicts += (asked | verdict for verdict in _judged(gate, file_set, model, date, why_not))
     if not verdicts:
         raise UsageError(f"No gate applies to {', '.join(only)}.")
     return pl.DataFrame(verdicts, schema=VERDICT)
@@ -93,7 +93,7 @@ def _slice_of(gate: Gate) -> str:
 
 
 def _judged(
-    gate: Gate, shelf: Shelf, model: str, date: dt.date | None, obstacle: str | None
+    gate: Gate, file_set: FileSet, model: str, date: dt.date | None, obstacle: str | None
 ) -> Iterator[dict[str, Any]]:
     chosen = None if gate.slice_value is None else str(gate.slice_value)
     failing = {"date": date, "slice_value": chosen or ("all" if gate.slice == "all" else None), "passed": False}
@@ -102,7 +102,7 @@ def _judged(
         return
 
     def groups(name: str) -> pl.DataFrame:
-        rows = shelf.of(name).read("metrics", dates=[date], where=pl.col("slice") == _slice_of(gate))
+        rows = file_set.of(name).read("metrics", dates=[date], where=pl.col("slice") == _slice_of(gate))
         rows = rows if chosen is None else rows.filter(slice_value=chosen)
         return rows.filter(pl.col("n") >= gate.min_n).select(
             "slice_value", "note", value=pl.col(gate.metric).cast(pl.Float64)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from scorewatch.config.settings import Settings
 from scorewatch.metrics.groups import ALL
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, TABLES
 from scorewatch.rows import Array, keep, run_bounds
 from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, stacked, text, text_of
@@ -36,10 +36,10 @@ class Era(Struct, frozen=True):
 
 
 class History:
-    def __init__(self, shelf: Shelf, model: str, settings: Settings) -> None:
-        self.model, self.settings, self._shelf = model, settings, shelf
+    def __init__(self, file_set: FileSet, model: str, settings: Settings) -> None:
+        self.model, self.settings, self._file_set = model, settings, file_set
         columns = ["date", *GROUP, "score_type", *FIGURES]
-        self._stored = stored = stacked(list(shelf.sheets("metrics", columns)) or [TABLES["metrics"].sheet([])])
+        self._stored = stored = stacked(list(file_set.sheets("metrics", columns)) or [TABLES["metrics"].sheet([])])
         slicings, values = (text(stored, name) for name in GROUP)
         # Groups are numbered with the whole partition first, and in each slicing the null group.
         self._slicing_ranks = _ranks(sorted({*slicings.values}, key=lambda name: (name != ALL, name)))
@@ -83,7 +83,7 @@ class History:
         """Another table's rows for the `wanted` rows of `metrics`, file by file, with `row` in place of the keys."""
         keys = ["date", *GROUP]
         dates = [self.dates[day] for day in np.flatnonzero(np.bincount(self.day[wanted])).tolist()]
-        for sheet in self._shelf.sheets(table, [*keys, *columns], dates):
+        for sheet in self._file_set.sheets(table, [*keys, *columns], dates):
             sheet["row"] = row = self._rows_of({key: sheet.pop(key) for key in keys})
             yield sheet if wanted[row.min() : row.max() + 1].all() else keep(sheet, wanted.take(row))
 

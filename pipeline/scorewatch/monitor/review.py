@@ -14,7 +14,7 @@ from scorewatch.monitor.history import Era, History
 from scorewatch.monitor.incidents import Alert, judge
 from scorewatch.monitor.news import new_incidents, openness
 from scorewatch.monitor.series import Watched, families
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import SHARES, Record
 from scorewatch.rows import Array, Rows, concat, keep, length
 from scorewatch.sheets import Sheet, numbers, stacked, text
@@ -39,21 +39,21 @@ class Reviewed(NamedTuple):
     blind_spots: list[str]
 
 
-def review(shelf: Shelf, spec: Review) -> Reviewed:
-    """Update the model's shelf."""
-    history = History(shelf, spec.model, spec.settings)
+def review(file_set: FileSet, spec: Review) -> Reviewed:
+    """Update the model's file_set."""
+    history = History(file_set, spec.model, spec.settings)
     stale = list(stale_blocks(history, spec.changed_since))
     for table in DERIVED:
-        shelf.drop(table, [history.dates[day] for _, days in stale for day in days])
+        file_set.drop(table, [history.dates[day] for _, days in stale for day in days])
     shares = stored_shares(history)
     for era, days in stale:
         described = describe(history, era, days)
         for table, sheets in described.items():
-            shelf.add(table, sheets, spec.model)
+            file_set.add(table, sheets, spec.model)
         shares += described["_shares"]
-    before, now = shelf.records("alerts"), alerts_of(history, shares, spec)
+    before, now = file_set.records("alerts"), alerts_of(history, shares, spec)
     if now != before:
-        shelf.replace("alerts", now, spec.model)
+        file_set.replace("alerts", now, spec.model)
     blind_spots = history.blind_spots() if history.dates else []
     if history.dates and history.eras[-1].complete and spec.settings.drift.features:
         last = history.eras[-1].baseline[-1]

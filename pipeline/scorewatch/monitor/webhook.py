@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 
 from scorewatch.config.settings import Config
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import Record
 
 log = logging.getLogger(__name__)
@@ -14,19 +14,19 @@ LISTED = 10
 OUTBOX_LIMIT = 1000
 
 
-def enqueue(shelf: Shelf, config: Config, alerts: list[Record]) -> None:
+def enqueue(file_set: FileSet, config: Config, alerts: list[Record]) -> None:
     letters = [
         {"model": alert["model"], "date": alert["date"], "alert": json.dumps(alert, default=str)}
         for alert in alerts
         if config.of(alert["model"]).alerts.webhook
     ]
     if letters:
-        shelf.replace("_outbox", (shelf.records("_outbox") + letters)[-OUTBOX_LIMIT:])
+        file_set.replace("_outbox", (file_set.records("_outbox") + letters)[-OUTBOX_LIMIT:])
 
 
-def deliver(shelf: Shelf, config: Config) -> bool:
+def deliver(file_set: FileSet, config: Config) -> bool:
     """Returns whether the outbox changed."""
-    waiting, by_hook = shelf.records("_outbox"), defaultdict(list)
+    waiting, by_hook = file_set.records("_outbox"), defaultdict(list)
     for letter in sorted(waiting, key=lambda letter: letter["date"], reverse=True):
         settings = config.of(letter["model"]).alerts
         by_hook[settings.webhook, settings.webhook_timeout].append(letter)
@@ -37,7 +37,7 @@ def deliver(shelf: Shelf, config: Config) -> bool:
             log.warning("The webhook did not take %d alert(s): %s. The next run will try again.", len(alerts), problem)
             left += letters
     if len(left) < len(waiting):
-        shelf.replace("_outbox", left)
+        file_set.replace("_outbox", left)
     return len(left) < len(waiting)
 
 

@@ -16,7 +16,7 @@ from scorewatch.monitor.explain import EXPLAINABLE, explain
 from scorewatch.monitor.history import History
 from scorewatch.monitor.news import incidents_of, openness
 from scorewatch.report import counts
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import ESTIMATED, GROUP, TABLES, Record
 from scorewatch.sheets import numbers
 
@@ -39,10 +39,10 @@ def columns(frame: pl.DataFrame) -> dict[str, list[Any]]:
 
 class ModelContent:
     def __init__(
-        self, shelf: Shelf, model: str, settings: Settings, selection: Selection, allowance: Allowance
+        self, file_set: FileSet, model: str, settings: Settings, selection: Selection, allowance: Allowance
     ) -> None:
-        self.shelf, self.model, self.settings, self.allowance = shelf, model, settings, allowance
-        self.history = history = History(shelf, model, settings)
+        self.file_set, self.model, self.settings, self.allowance = file_set, model, settings, allowance
+        self.history = history = History(file_set, model, settings)
         self.left_out: list[str] = []
         chosen = [
             day
@@ -55,12 +55,12 @@ class ModelContent:
         self.mature = [bool(history.mature[day]) for day in shown]
         if len(shown) < len(chosen):
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
-        self.alerts, is_open = shelf.read("alerts").filter(selection.condition()), openness(history)
+        self.alerts, is_open = file_set.read("alerts").filter(selection.condition()), openness(history)
         incidents: list[Record] = [
             incident | {"open": is_open(incident)} for incident in incidents_of(self.alerts.to_dicts())
         ]
         self.incidents = sorted(incidents, key=itemgetter("open", "date"), reverse=True)[:LISTED_INCIDENTS]
-        metrics = shelf.read("metrics", dates=self.dates)
+        metrics = file_set.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)
 
@@ -111,16 +111,18 @@ class ModelContent:
             return {"dates": [], "groups": [], "incidents": self._incidents(), "left_out": []}
         bounds = [f"{name}{end}" for name in ESTIMATED for end in ("", "_low", "_high")]
         waiting = [date for date, mature in zip(self.dates, self.mature) if not mature]
-        estimates = self._numbered(self.shelf.read("estimates", dates=waiting)).select("group", "day", *bounds)
+        estimates = self._numbered(self.file_set.read("estimates", dates=waiting)).select("group", "day", *bounds)
         drift = self._numbered(
-            self.shelf.read("drift", ["date", *GROUP, "feature", "psi"], self.dates, pl.col("reference") == "baseline")
+            self.file_set.read(
+                "drift", ["date", *GROUP, "feature", "psi"], self.dates, pl.col("reference") == "baseline"
+            )
         )
         if drift.height > 3 * self.allowance.rows:
             drift = drift.filter(group=0)
             self.left_out.append("drift within slices")
         two_classes = self.metrics["threshold"].null_count() < self.metrics.height
         build = counts.of_scores if two_classes else counts.of_classes
-        pooled, left_out = build(self.shelf, self._cells, self.metrics, self.allowance.counts)
+        pooled, left_out = build(self.file_set, self._cells, self.metrics, self.allowance.counts)
         return {
             "dates": self.dates,
             "mature": self.mature,
@@ -147,7 +149,7 @@ class ModelContent:
                 date = max(
                     (date for date in ripe if incident["since"] <= date <= incident["date"]), default=incident["date"]
                 )
-                parts = explain(self.shelf, self.model, self.settings, date, incident["metric"], by)
+                parts = explain(self.file_set, self.model, self.settings, date, incident["metric"], by)
                 incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
                 incident["rest"] = float(np.sum(parts["contribution"].to_numpy()[EXPLAINED_PARTS:]))
         return self.incidents

@@ -10,7 +10,7 @@ import polars as pl
 from scorewatch.metrics.adding import sums_where_filled
 from scorewatch.metrics.catalogue import COUNTS
 from scorewatch.metrics.edges import DECILES, score_edges
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.rows import Array
 
 SPANS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
@@ -19,7 +19,7 @@ Reader = Callable[[str, list[str]], pl.DataFrame]  # some columns of a table, wi
 Pooled = tuple[dict[str, Any], list[str]]  # and what was left out
 
 
-def of_scores(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
+def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
     sums = ["positives", "negatives", "unlabelled", "score_sum"]
     bins, only = read("score_counts", ["bin", "only_score", *sums]), pl.col("only_score")
     edges = bins.group_by("bin").agg(tied=~only.has_nulls() & (only.min() == only.max())).sort("bin")
@@ -33,7 +33,7 @@ def of_scores(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int)
     by_decile = _pooled(bins.with_columns(cell=decile.take(bins["cell"].to_numpy())), ["score_sum"])
     one_threshold = pl.when(pl.min("threshold") == pl.max("threshold")).then(pl.first("threshold"))
     at_threshold = days.group_by("group", "span").agg(pl.col(COUNTS).sum(), threshold=one_threshold)
-    classes = shelf.read("class_metrics", dates=metrics["date"].unique().to_list(), where=pl.col("slice") == "all")
+    classes = file_set.read("class_metrics", dates=metrics["date"].unique().to_list(), where=pl.col("slice") == "all")
     names = classes.sort(pl.col("support") > 0, "date").unique("position", keep="last")
     return {
         **_extent(span_of_day, kept),
@@ -45,9 +45,9 @@ def of_scores(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int)
     }, left_out
 
 
-def of_classes(shelf: Shelf, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
+def of_classes(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
     latest = metrics.sort(pl.col("n") > 0, "date")["date"][-1]
-    classes = shelf.read("class_metrics", dates=[latest], where=pl.col("slice") == "all").sort("position")
+    classes = file_set.read("class_metrics", dates=[latest], where=pl.col("slice") == "all").sort("position")
     cells = read("confusion", ["actual", "predicted", "weight"])
     names = list(dict.fromkeys([*classes["class"], *sorted({*cells["actual"].unique(), *cells["predicted"].unique()})]))
     number = pl.col("actual", "predicted").cast(pl.Enum(names)).to_physical().cast(pl.Int64)

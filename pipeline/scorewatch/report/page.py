@@ -27,8 +27,8 @@ SCRIPTS = ("dom.js", "charts.js", "fleet.js", "threshold.js", "classes.js", "tim
 
 
 def render(config: Config, selection: Selection) -> str:
-    shelf = Store.existing(config.output).shelf
-    partitions, definitions = shelf.read("partitions"), dict(shelf.read("settings").iter_rows())
+    file_set = Store.existing(config.output).file_set
+    partitions, definitions = file_set.read("partitions"), dict(file_set.read("settings").iter_rows())
     require_models(selection, set(partitions["model"]))
     models = sorted(set(partitions.filter(selection.condition())["model"]))
     if not models:
@@ -39,7 +39,7 @@ def render(config: Config, selection: Selection) -> str:
             allowance = Allowance(
                 int(ROWS * scale / len(models)), min(int(COUNTS * scale / len(models)), COUNTS_OF_ONE)
             )
-            content = ModelContent(shelf.of(model), model, config.of(model), selection, allowance)
+            content = ModelContent(file_set.of(model), model, config.of(model), selection, allowance)
             # The prices are those that made the stored costs, unless the config names others.
             stored = partitions.filter(model=model)["settings"].drop_nulls().tail(1)
             cost = config.of(model).cost or next((json.loads(definitions[made_by])["cost"] for made_by in stored), None)

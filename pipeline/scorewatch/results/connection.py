@@ -11,7 +11,7 @@ import duckdb
 import polars as pl
 
 from scorewatch.metrics.catalogue import FORMULAS
-from scorewatch.results.shelf import Shelf
+from scorewatch.results.files import FileSet
 from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, SHORT_HASH, SMALL_COUNT, TABLES, TEXT, TIME
 
 SQL_TYPES = {
@@ -26,18 +26,18 @@ SQL_TYPES = {
 }
 
 
-def connect_to(shelf: Shelf) -> duckdb.DuckDBPyConnection:
+def connect_to(file_set: FileSet) -> duckdb.DuckDBPyConnection:
     """The views name their files one by one, so all that the connection answers is from one commit."""
     spill = f"{tempfile.gettempdir()}/scorewatch-{uuid.uuid4().hex}"  # made only if needed
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
     connection.execute("set TimeZone = 'UTC'; set parquet_metadata_cache = true")
-    show(connection, shelf)
+    show(connection, file_set)
     return connection
 
 
-def show(connection: duckdb.DuckDBPyConnection, shelf: Shelf) -> None:
+def show(connection: duckdb.DuckDBPyConnection, file_set: FileSet) -> None:
     connection.execute(
-        definitions(lambda table: [shelf.folder.address(file.path, connection) for file in shelf.find(table)])
+        definitions(lambda table: [file_set.folder.address(file.path, connection) for file in file_set.find(table)])
     )
 
 

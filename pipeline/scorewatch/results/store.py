@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from scorewatch.errors import StoreError
-from scorewatch.results.shelf import Shelf, StoredFile
+from scorewatch.results.files import FileSet, StoredFile
 from scorewatch.results.tables import PUBLIC, TABLES
 from scorewatch.storage import open_folder
 from scorewatch.storage.folder import MARKER, Folder
@@ -36,13 +36,13 @@ class Store:
             found = folder.manifest()
         self._manifest = _decoded(found[0], folder) if found else Manifest(FORMAT)
         self._token = found[1] if found else None
-        self.shelf = Shelf(folder, self._manifest.generation, list(self._manifest.files))
+        self.file_set = FileSet(folder, self._manifest.generation, list(self._manifest.files))
         self.marks = dict(self._manifest.marks)
 
     @classmethod
     def existing(cls, location: str) -> "Store":
         store = cls(open_folder(location))
-        if not store.shelf.generation:
+        if not store.file_set.generation:
             raise StoreError(f"There are no results in {location}. Make them with `scorewatch run`, or name --output.")
         return store
 
@@ -61,27 +61,28 @@ class Store:
                     latest = cls(folder)
                     if alone:
                         latest._sweep(alone)  # on a full disk, give back what this run took
-                    elif latest.shelf.generation > store.shelf.generation:
+                    elif latest.file_set.generation > store.file_set.generation:
                         raise StoreError(
                             f"Another job committed to {folder.name()} first, so this one's work is dropped. Run again."
                         ) from error
                     raise
 
     def swap(self, model: str, files: list[StoredFile]) -> None:
-        self.shelf.files = [file for file in self.shelf.files if file.model != model] + files
+        self.file_set.files = [file for file in self.file_set.files if file.model != model]
+        self.file_set.files += [file for file in files if file.model == model]
 
     def commit(self) -> None:
-        shelf, generation = self.shelf, self._manifest.generation + 1
+        file_set, generation = self.file_set, self._manifest.generation + 1
         # An empty file keeps an empty table readable by any engine.
-        for table in set(PUBLIC) - {file.table for file in shelf.files}:
-            shelf.write(table, TABLES[table].arrow({}))
-        live = {file.path for file in shelf.files}
+        for table in set(PUBLIC) - {file.table for file in file_set.files}:
+            file_set.write(table, TABLES[table].arrow({}))
+        live = {file.path for file in file_set.files}
         retired = {path: when for path, when in self._manifest.retired.items() if generation - when < GRACE_COMMITS}
         retired |= {file.path: generation for file in self._manifest.files if file.path not in live}
-        manifest = Manifest(FORMAT, generation, list(shelf.files), retired, dict(self.marks))
-        visible = {file.path.removeprefix("data/"): file.path for file in shelf.files if file.table in PUBLIC}
+        manifest = Manifest(FORMAT, generation, list(file_set.files), retired, dict(self.marks))
+        visible = {file.path.removeprefix("data/"): file.path for file in file_set.files if file.table in PUBLIC}
         self._token = self.folder.publish(msgspec.json.encode(manifest), self._token, generation, visible)
-        self._manifest, shelf.generation = manifest, generation
+        self._manifest, file_set.generation = manifest, generation
         self._sweep()
 
     def _sweep(self, alone: bool = False) -> None:

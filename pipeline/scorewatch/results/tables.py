@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from msgspec import Struct
 
 from scorewatch.arrow import to_arrow
-from scorewatch.lazy import pl
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
 from scorewatch.rows import length
 from scorewatch.sheets import EPOCH, Column, Sheet, text_of
@@ -51,12 +51,30 @@ class Table(Struct, frozen=True, dict=True):
             for name, dtype in self.schema.items()
         )
 
+    def checked(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The declared columns in their order and types. Text may stay an Enum, which is quicker to copy and to write.
+
+        A frame that lacks one is a fault of ours, which would otherwise be stored as a column of nulls.
+        """
+        given = frame.schema
+        if missing := [name for name in self.columns if name not in given]:
+            raise ValueError(f"The rows lack the declared column(s) {missing}. The table is: {self.meaning}")
+        casts = {
+            name: dtype
+            for name, dtype in self.schema.items()
+            if given[name] != dtype and not (dtype == pl.String and given[name] in (pl.Enum, pl.Categorical))
+        }
+        declared = frame[list(self.columns)]
+        return declared.cast(pl.Schema(casts)) if casts else declared
+
     def arrow(self, rows: Content) -> Any:
         """The same as an Arrow table. A sheet's text stays a dictionary, which is quicker to copy and to write."""
         if isinstance(rows, list):
             return pa.concat_tables(map(self.arrow, rows or [{}]))
         if not isinstance(rows, dict):
-            return self.conform(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
+            table = self.checked(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
+            fields = (field.with_nullable(field.name not in self.never_null) for field in table.schema)
+            return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
         columns = [
             to_arrow(rows[name], kind) if name in rows else pa.nulls(length(rows), CODED if kind == TEXT else kind)
             for name, (kind, _) in self.columns.items()

@@ -12,6 +12,7 @@ class Entry(NamedTuple):
     path: str  # relative, with forward slashes. A folder that was not entered ends in one
     size: int = 0
     version: str = ""  # changes whenever the bytes do
+    modified: float = 0  # in seconds since 1970, by the storage's clock
     error: str | None = None
 
 

@@ -168,7 +168,7 @@ def _entry(path: str, status: os.stat_result) -> Entry:
     if not stat.S_ISREG(status.st_mode):
         return Entry(path, error="not a regular file")
     # No program can restore the change time, as it can the modification time.
-    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+    return Entry(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", status.st_mtime)
 
 
 def _encloses(target: Path, link: str) -> bool:

@@ -157,7 +157,7 @@ class S3Folder:
 
 
 def _entry(path: str, item: Any) -> Entry:
-    return Entry(path, item["size"], f"{item['size']}:{item['e_tag']}")
+    return Entry(path, item["size"], f"{item['size']}:{item['e_tag']}", item["last_modified"].timestamp())
 
 
 class _Ranges(io.RawIOBase):

@@ -1,22 +1,24 @@
-"""A set of immutable stored files. Workers read and add to a shelf; only a commit makes that visible."""
+"""A set of immutable stored files. Workers read and add to a file_set; only a commit makes that visible."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
 import datetime as dt
+import json
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct, field
 
 from scorewatch.arrow import to_numpy, to_sheet
+from scorewatch.config.settings import TaskKind
 from scorewatch.errors import StoreError
-from scorewatch.lazy import pl
 from scorewatch.results.tables import TABLES, TEXT, Content, Record
 from scorewatch.sheets import EPOCH, Sheet
 from scorewatch.storage.folder import Folder
@@ -65,16 +67,22 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     origin: Origin | None = None
 
 
-class Shelf(Struct):
+class FileSet(Struct):
     folder: Folder
     generation: int  # the commit that these files build on
     files: list[StoredFile] = field(default_factory=list)
 
-    def of(self, model: str | None) -> Shelf:
-        return Shelf(self.folder, self.generation, [file for file in self.files if file.model == model])
+    def of(self, model: str | None) -> FileSet:
+        """One model's files, and the `settings` table that its rows refer to."""
+        own = [file for file in self.files if file.model == model or file.table == "settings"]
+        return FileSet(self.folder, self.generation, own)
 
-    def empty(self) -> Shelf:
-        return Shelf(self.folder, self.generation)
+    def task_kinds(self) -> dict[str, TaskKind]:
+        """The kind of task behind each value of a stored `settings` column."""
+        return {name: TaskKind.of(json.loads(definition)) for name, definition in self.read("settings").iter_rows()}
+
+    def empty(self) -> FileSet:
+        return FileSet(self.folder, self.generation)
 
     def find(self, table: str) -> list[StoredFile]:
         return [file for file in self.files if file.table == table]
@@ -92,7 +100,10 @@ class Shelf(Struct):
     def load(self, files: Sequence[StoredFile], columns: Selected = None, where: pl.Expr | None = None) -> pl.DataFrame:
         with self._reading(files[0], pl.exceptions.PolarsError):
             sources: Any = [self.folder.fetch(file.path) for file in files]
-            scan = pl.scan_parquet(sources, glob=False, hive_partitioning=False)
+            schema = TABLES[files[0].table].schema
+            scan = pl.scan_parquet(
+                sources, glob=False, hive_partitioning=False, schema=schema, missing_columns="insert"
+            )
             return (scan if where is None else scan.filter(where)).select(columns or pl.all()).collect()
 
     def read(

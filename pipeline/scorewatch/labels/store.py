@@ -21,7 +21,7 @@ from scorewatch.inputs.ids import ids_of
 from scorewatch.inputs.sources import Source
 from scorewatch.labels.changes import touched, without_superseded
 from scorewatch.labels.lookup import Part, parts_of
-from scorewatch.results.shelf import Origin, Shelf, StoredFile
+from scorewatch.results.files import FileSet, Origin, StoredFile
 from scorewatch.sheets import Coded, Sheet
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def owner_of(config: Config, model: str) -> str | None:
     return None if LabelTable.of(config.of(model)) == LabelTable.of(config) else model
 
 
-class Ledger(Struct):
+class LabelStore(Struct):
     parts: list[Part] = field(default_factory=list)
     touched: set[Partition] = field(default_factory=set)  # stored partitions whose labels have changed
     problems: list[str] = field(default_factory=list)
@@ -64,21 +64,21 @@ class Ledger(Struct):
             log.warning("No label has the id of any prediction. Check that both tables write their ids alike.")
 
 
-def stored_labels(stored: Shelf) -> list[Part]:
+def stored_labels(stored: FileSet) -> list[Part]:
     return parts_of(stored, stored.find("_labels"))
 
 
 def touched_by(
-    before: list[Part], after: list[Part], owner: str | None, config: Config, stored: Shelf, workers: Workers
+    before: list[Part], after: list[Part], owner: str | None, config: Config, stored: FileSet, workers: Workers
 ) -> set[Partition]:
     """The stored partitions whose labels differ when the owner's label files go from `before` to `after`."""
     indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
     return touched(before, after, parts_of(stored, indexed), workers)
 
 
-def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> Ledger:
-    """Copy new and changed label files to `target`. The stored shelf is not changed."""
-    ledger = Ledger(stored_labels(stored))
+def refresh(config: Config, stored: FileSet, target: FileSet, workers: Workers) -> LabelStore:
+    """Copy new and changed label files to `target`. The stored file_set is not changed."""
+    label_store = LabelStore(stored_labels(stored))
     for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
         table = LabelTable.of(config if owner is None else config.of(owner))
         if not table.location:
@@ -95,15 +95,15 @@ def refresh(config: Config, stored: Shelf, target: Shelf, workers: Workers) -> L
         }
         if not origins:
             log.warning("There are no label files in %s.", table.location)
-        before = ledger.of(owner)
+        before = label_store.of(owner)
         after = _copied(
-            origins, table, _of_this_table(before, list(origins.values())), target, workers, ledger.problems
+            origins, table, _of_this_table(before, list(origins.values())), target, workers, label_store.problems
         )
         if after != before:
-            ledger.touched |= touched_by(before, after, owner, config, stored, workers)
-            others = [part for part in ledger.parts if part.origin.owner != owner]
-            ledger.parts = others + list(without_superseded(before, after, target))
-    return ledger
+            label_store.touched |= touched_by(before, after, owner, config, stored, workers)
+            others = [part for part in label_store.parts if part.origin.owner != owner]
+            label_store.parts = others + list(without_superseded(before, after, target))
+    return label_store
 
 
 def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
@@ -118,7 +118,7 @@ def _copied(
     origins: dict[Source, Origin],
     table: LabelTable,
     before: list[Part],
-    target: Shelf,
+    target: FileSet,
     workers: Workers,
     problems: list[str],
 ) -> list[Part]:
@@ -136,23 +136,23 @@ def _copied(
     return [part.marked(gone=part.gone or part.origin.path not in present) for part in kept] + added
 
 
-def _copy(table: LabelTable, shelf: Shelf, work: tuple[Source, Origin]) -> list[StoredFile] | str:
+def _copy(table: LabelTable, file_set: FileSet, work: tuple[Source, Origin]) -> list[StoredFile] | str:
     def refuse(_: Source, message: str) -> None:
         raise InputError(message)
 
-    (source, origin), shelf, names = work, shelf.empty(), table.columns
+    (source, origin), file_set, names = work, file_set.empty(), table.columns
     try:
         for batch in batches(
             [source], {names.id: False, names.label: True, names.model: True, names.date: False}, PART_ROWS, refuse
         ):
-            shelf.add("_labels", _labels_in(batch, source, table), origin=origin)
+            file_set.add("_labels", _labels_in(batch, source, table), origin=origin)
     except InputError as error:
         return str(error)
     except values.UnusableColumn as error:
         return f"{source.name}: a column {error}."
-    if not shelf.files:
-        shelf.add("_labels", {}, origin=origin)
-    return shelf.files
+    if not file_set.files:
+        file_set.add("_labels", {}, origin=origin)
+    return file_set.files
 
 
 def _labels_in(batch: Batch, source: Source, table: LabelTable) -> Sheet:
