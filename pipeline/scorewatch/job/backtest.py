@@ -1,5 +1,6 @@
 """Replay stored history under other alert settings. Nothing is written."""
 
+import msgspec
 import polars as pl
 
 from scorewatch import executors
@@ -8,10 +9,9 @@ from scorewatch.job.plan import Selection
 from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.state import by_model, read_records, require_models
 from scorewatch.monitor import review
-from scorewatch.monitor.history import History
 from scorewatch.monitor.news import INCIDENT
 from scorewatch.results.store import Store
-from scorewatch.results.tables import TABLES, Record
+from scorewatch.results.tables import TABLES
 
 
 def backtest(config: Config, selection: Selection) -> pl.DataFrame:
@@ -22,19 +22,15 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     last_run = max(run["started_at"] for run in store.file_set.records("runs"))
     book = ReviewBook(config, dict(store.marks), [p for own in records.values() for p in own], Selection(), last_run)
 
-    def replay(model: str) -> list[Record]:
+    def replay(model: str) -> pl.DataFrame:
         spec = book.whole(model, records[model])
-        history = History(store.file_set.of(model), model, spec.settings)
         if book.is_described(model) and not book.has_changed(model):
-            return review.alerts_of(history, review.stored_shares(history), spec)
-        described = (
-            review.describe(history, era, days) for era, days in review.stale_blocks(history, spec.changed_since)
-        )
-        return review.alerts_of(history, (sheet for tables in described for sheet in tables["_shares"]), spec)
+            spec = msgspec.structs.replace(spec, changed_since=None)
+        return review.replay(store.file_set.of(model), spec)
 
     with executors.start(config.execution, allow_remote=False) as workers:
-        found = [alert for alerts in workers.map(replay, sorted(selection.models or records)) for alert in alerts]
+        found = pl.concat([TABLES["alerts"].frame(), *workers.map(replay, sorted(selection.models or records))])
     keys = ["date", *INCIDENT]
     stored = store.file_set.read("alerts", keys).with_columns(stored=True)
-    marked = TABLES["alerts"].frame(found).join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
+    marked = found.join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
     return marked.with_columns(pl.col("stored").fill_null(False)).filter(selection.condition())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.monitor import arrivals, distributions, drift, estimates
@@ -15,7 +16,7 @@ from scorewatch.monitor.incidents import Alert, judge
 from scorewatch.monitor.news import new_incidents, openness
 from scorewatch.monitor.series import Watched, families
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import SHARES, Record
+from scorewatch.results.tables import SHARES, TABLES, Record
 from scorewatch.rows import Array, Rows, concat, keep, length
 from scorewatch.sheets import Sheet, numbers, stacked, text
 
@@ -63,6 +64,17 @@ def review(file_set: FileSet, spec: Review) -> Reviewed:
         ]
     fresh = new_incidents(before, now)
     return Reviewed(fresh, list(filter(openness(history), fresh)), blind_spots)
+
+
+def replay(file_set: FileSet, spec: Review) -> pl.DataFrame:
+    """The rows of `alerts` that `review` would store. Nothing is written."""
+    history = History(file_set, spec.model, spec.settings)
+    if spec.changed_since is None:
+        shares = stored_shares(history)
+    else:
+        blocks = stale_blocks(history, dt.date.min)
+        shares = [sheet for era, days in blocks for sheet in describe(history, era, days)["_shares"]]
+    return TABLES["alerts"].frame(alerts_of(history, shares, spec))
 
 
 def stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tuple[Era, Array]]:
