@@ -1,6 +1,34 @@
 """Failures that a user can act on. Each carries its exit code."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+Quote = Callable[[object], str]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with some input, told twice.
+
+    A misplaced column can hold anything, such as people's addresses. So only the terminal gets examples of
+    its cells. The store, and through it the report and the webhook, get the same words without them.
+    """
+
+    with_values: str
+    without_values: str
+
+    @classmethod
+    def of(cls, message: str) -> "Fault":
+        """For a message that repeats nothing from inside a file."""
+        return cls(message, message)
+
+    @classmethod
+    def quoting(cls, write: Callable[[Quote], str]) -> "Fault":
+        """`write` puts everything that it takes from inside a file through the function that it is given."""
+        return cls(write(repr), write(lambda _: "[not stored]"))
+
+    def __str__(self) -> str:
+        return self.with_values
 
 
 class ScorewatchError(Exception):
@@ -9,6 +37,11 @@ class ScorewatchError(Exception):
 
 class InputError(ScorewatchError):
     """Some input cannot be evaluated."""
+
+    @property
+    def fault(self) -> Fault:
+        [cause] = self.args
+        return cause if isinstance(cause, Fault) else Fault.of(cause)
 
 
 class StoreError(ScorewatchError):

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from scorewatch.arrow import to_arrow
 from scorewatch.config.settings import Config
-from scorewatch.errors import InputError, suggestion
+from scorewatch.errors import Fault, InputError, suggestion
 from scorewatch.inputs import values
 from scorewatch.inputs.parquet import ParquetSource, read_together
 from scorewatch.inputs.sources import Source, Wanted
@@ -78,7 +78,7 @@ def _filtered(table: Any, mask: Array) -> Any:
 
 
 def batches(
-    sources: Iterable[Source], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, str], None]
+    sources: Iterable[Source], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, Fault], None]
 ) -> Iterator[Batch]:
     held: list[_Read] = []
     held_rows, held_kind = 0, None
@@ -133,7 +133,7 @@ def _neighbours(sources: Iterable[Source], most_bytes: int) -> Iterator[list[Any
 
 
 def _read(
-    files: list[Any], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, str], None]
+    files: list[Any], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, Fault], None]
 ) -> Iterator[_Read]:
     if len(files) > 1 and (together := read_together(files, wanted, batch_rows)):
         table, sizes = together
@@ -143,17 +143,19 @@ def _read(
         try:
             yield from (_Read(table, [file], [table.num_rows]) for table in file.read(wanted, batch_rows))
         except InputError as error:
-            on_error(file, str(error))
+            on_error(file, error.fault)
 
 
-def missing_column(source: Source, name: str, fix: str) -> str:
+def missing_column(source: Source, name: str, fix: str) -> Fault:
+    """The other columns' names are not stored: in a file with no header, they are its first row."""
     columns = source.columns()
     shown = ", ".join(columns[:20]) + (", ..." if len(columns) > 20 else "")
     nearest = suggestion(name, columns, likeness=0.5)
-    return f"{source.name}: has no column {name!r}{nearest}. Its columns are: {shown}. {fix}"
+    problem = f"{source.name}: has no column {name!r}"
+    return Fault(f"{problem}{nearest}. Its columns are: {shown}. {fix}", f"{problem}. {fix}")
 
 
-def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:
+def partitions_of(batch: Batch, config: Config) -> Coded[Place | Fault]:
     """Each row's model and date, from its folders or its columns, or else what is wrong with them.
 
     None stands where neither gives one.
@@ -168,12 +170,15 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:
         column = names.date
         dates = _dates(batch, models, config) if column in present else nothing
     except values.UnusableColumn as error:
-        return Coded(batch.files.codes, [f"{file.name}: column {column!r} {error}." for file in batch.files.values])
+        faults = [Fault.of(f"{file.name}: column {column!r} {error}.") for file in batch.files.values]
+        return Coded(batch.files.codes, faults)
 
-    def place(file: Source, model: str | None, date: dt.date | str | None) -> Place | str:
+    def place(file: Source, model: str | None, date: dt.date | str | None) -> Place | Fault:
         for name, value, folder in ((names.model, model, file.model), (names.date, date, file.date)):
             if name in present and not value and not folder:
-                return f"{file.name}: column {name!r} is empty in some rows, which belong to no partition. Fill it in."
+                return Fault.of(
+                    f"{file.name}: column {name!r} is empty in some rows, which belong to no partition. Fill it in."
+                )
             if (
                 value
                 and folder
@@ -182,11 +187,13 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | str]:
             ):
                 return disagreement(file, name, str(value), str(folder))
         if isinstance(date, str):
-            return f"{file.name}: in column {names.date!r}, {values.not_a_date(date)}."
+            return Fault.quoting(
+                lambda quote: f"{file.name}: in column {names.date!r}, {values.not_a_date(date, quote)}."
+            )
         return file.model or model, file.date or date
 
     codes, used, parts = cross([batch.files, models, dates])
-    places: list[Any] = [""] * (int(used[-1]) + 1)
+    places: list[Any] = [Fault.of("no row has this code")] * (int(used[-1]) + 1)
     for code, file, model, date in zip(*(part.tolist() for part in (used, *parts))):
         places[code] = place(batch.files.values[file], models.values[model], dates.values[date])
     return Coded(codes, places)
@@ -225,8 +232,10 @@ def agree(in_column: str, in_folder: str) -> bool:
         return in_column.casefold() == in_folder.casefold() or bool(moment and moment == values.moment_of(in_folder))
 
 
-def disagreement(file: Source, name: str, in_column: str, in_folder: str) -> str:
-    return (
-        f"{file.name}: column {name!r} holds {in_column!r}, but its folder says {in_folder!r}. "
-        "Move the file, or drop or rename the column."
+def disagreement(file: Source, name: str, in_column: str, in_folder: str) -> Fault:
+    return Fault.quoting(
+        lambda quote: (
+            f"{file.name}: column {name!r} holds {quote(in_column)}, but its folder says {in_folder!r}. "
+            "Move the file, or drop or rename the column."
+        )
     )

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from scorewatch.config.settings import Settings
+from scorewatch.errors import Fault
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
@@ -42,7 +43,7 @@ class Findings:
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
         self.categories = {name: Slicing((name,), 1) for name in features}
         self.classes = Classes(settings, units)
-        self.faults: dict[int, str] = {}
+        self.faults: dict[int, Fault] = {}
         self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
         self.score_bits: set[int] = set()
 
@@ -86,7 +87,7 @@ class BatchCheck:
             rows |= self._feature(name)
         return keep(rows, ~np.isin(self.unit, list(findings.faults))) if findings.faults else rows
 
-    def _blame(self, mask: Array, describe: Callable[[int, Source], str]) -> None:
+    def _blame(self, mask: Array, describe: Callable[[int, Source], Fault]) -> None:
         """Fail each unit that has a row in `mask`, citing its first."""
         bad = np.flatnonzero(mask)
         units, firsts = np.unique(self.unit[bad], return_index=True)
@@ -96,9 +97,14 @@ class BatchCheck:
     def _blame_values(self, mask: Array, name: str, advice: str) -> None:
         if mask.any():
             shown = self.batch.series(name)
-            self._blame(mask, lambda row, file: f"{file.name}: column {name!r} holds {shown[row]!r}, {advice}.")
+            self._blame(
+                mask,
+                lambda row, file: Fault.quoting(
+                    lambda quote: f"{file.name}: column {name!r} holds {quote(shown[row])}, {advice}."
+                ),
+            )
 
-    def _fail_all(self, describe: Callable[[Source], str]) -> BatchFailed:
+    def _fail_all(self, describe: Callable[[Source], Fault]) -> BatchFailed:
         self._blame(np.ones(len(self.unit), bool), lambda _, file: describe(file))
         return BatchFailed()
 
@@ -113,7 +119,7 @@ class BatchCheck:
             yield
         except values.UnusableColumn as error:
             problem = f"column {name!r} {error}."
-            raise self._fail_all(lambda file: f"{file.name}: {problem}") from None
+            raise self._fail_all(lambda file: Fault.of(f"{file.name}: {problem}")) from None
 
     def _numbers(self, name: str, fix: str | None) -> Array:
         with self._column(name, fix):
@@ -204,8 +210,8 @@ class BatchCheck:
     def _refuse_overfull(self, slicing: Slicing, units: set[int], fix: str) -> None:
         if units:
             message = f"{slicing.name!r} has more than {GROUP_LIMIT:,} distinct values in one partition. {fix}."
-            self._blame(np.isin(self.unit, list(units)), lambda _, file: f"{file.name}: {message}")
+            self._blame(np.isin(self.unit, list(units)), lambda _, file: Fault.of(f"{file.name}: {message}"))
 
 
-def _disagreement(name: str, held: str, said: str, _: int, file: Source) -> str:
+def _disagreement(name: str, held: str, said: str, _: int, file: Source) -> Fault:
     return disagreement(file, name, held, said)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from scorewatch.config.settings import Settings
+from scorewatch.errors import Fault
 from scorewatch.metrics.groups import cross
 from scorewatch.rows import INVALID, UNLABELLED, Array
 from scorewatch.sheets import Coded, Text
@@ -48,7 +49,7 @@ class Classes:
             return UNLABELLED
         return self._numbers.get(name, INVALID) if self._numbers else int(name == (self._positive or "1"))
 
-    def fault(self, unit: int, column: str) -> str | None:
+    def fault(self, unit: int, column: str) -> Fault | None:
         seen = self._seen[unit]
         if self._numbers:
             strays, fix = (
@@ -67,14 +68,15 @@ class Classes:
         if not strays:
             return None
         shown = ", ".join(map(repr, sorted(seen)[:VALUES_SHOWN])) + (", ..." if len(seen) > VALUES_SHOWN else "")
-        return f"{seen[strays[0]]}: column {column!r} holds {strays[0]!r} (its values are {shown}). {fix}."
+        where = f"{seen[strays[0]]}: column {column!r} holds"
+        return Fault(f"{where} {strays[0]!r} (its values are {shown}). {fix}.", f"{where} an unexpected label. {fix}.")
 
-    def placeholders(self, unit: int, column: str, on_oldest_date: Callable[[], "Classes"]) -> str | None:
+    def placeholders(self, unit: int, column: str, on_oldest_date: Callable[[], "Classes"]) -> Fault | None:
         """A day of nothing but -1 is all negative for a -1/1 model. For a 0/1 model it is waiting for its labels."""
         seen = self._seen[unit]
         if seen.keys() != {"-1"} or self._numbers or self._positive or "0" not in on_oldest_date()._seen[0]:
             return None
-        return (
+        return Fault.of(
             f"{seen['-1']}: column {column!r} holds only '-1', but the model's oldest date has 0. "
             "Set unknown labels to null or, if -1 is the negative class here, set positive_label = 1."
         )

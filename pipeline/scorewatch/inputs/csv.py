@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from scorewatch.errors import InputError
+from scorewatch.errors import Fault, InputError
 from scorewatch.inputs.sources import Source, TableSource, Wanted
 from scorewatch.inputs.values import MISSING_WORDS
 from scorewatch.storage.folder import Folder
@@ -76,10 +76,9 @@ class CsvSource(Source, kw_only=True, dict=True):
                 glob=False,
             )
         except pl.exceptions.PolarsError as error:
-            raise InputError(
-                f"{self.name}: cannot be read as CSV ({str(error).splitlines()[0]}). Save it as "
-                '"CSV UTF-8", with as many cells in each row as in the header.'
-            ) from error
+            problem, cause = f"{self.name}: cannot be read as CSV", str(error).splitlines()[0]
+            fix = 'Save it as "CSV UTF-8", with as many cells in each row as in the header.'
+            raise InputError(Fault(f"{problem} ({cause}). {fix}", f"{problem}. {fix}")) from error
         cells = cells.select(pl.all().str.strip_chars().replace("", None)).filter(
             pl.any_horizontal(pl.all().is_not_null())
         )

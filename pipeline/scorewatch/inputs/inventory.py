@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from scorewatch.config.settings import Config, digest
-from scorewatch.errors import InputError
+from scorewatch.errors import Fault, InputError
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import DEFAULT_MODEL, Partition, Place, batches, missing_column, partitions_of
 from scorewatch.inputs.sources import Source, has_column
@@ -49,9 +49,9 @@ def take_inventory(
         if found is None:
             # What it held before, or what its path says, must not be evaluated without it.
             found = known[source.path][1] if source.path in known else [(None, source.date)] if source.date else []
-            source.error = problems[0]
+            source.error = problems[0].without_values
         places[source] = found
-        inventory.problems += problems
+        inventory.problems += map(str, problems)
         if problems:
             unsound.add(source)
     inventory.surveys = {s.path: ("" if s in unsound else keyed_by + s.version, places[s]) for s in unplaced}
@@ -78,10 +78,10 @@ def take_inventory(
     return inventory
 
 
-def _survey(config: Config, source: Source) -> tuple[list[Place] | None, list[str]]:
+def _survey(config: Config, source: Source) -> tuple[list[Place] | None, list[Fault]]:
     """The places of a file's rows, or None if it cannot be read, and what is wrong."""
-    errors: list[str] = []
-    found: set[Place | str] = set()
+    errors: list[Fault] = []
+    found: set[Place | Fault] = set()
     try:
         if source.is_ours():
             return [], []
@@ -91,14 +91,16 @@ def _survey(config: Config, source: Source) -> tuple[list[Place] | None, list[st
         ):
             return [(source.model, source.date)], []
     except InputError as error:
-        return None, [str(error)]
+        return None, [error.fault]
     wanted = {config.columns.model: True, config.columns.date: False}
-    for batch in batches([source], wanted, 1_000_000, lambda _, message: errors.append(message)):
+    for batch in batches([source], wanted, 1_000_000, lambda _, fault: errors.append(fault)):
         places = partitions_of(batch, config)
         found.update(places.values[code] for code in np.flatnonzero(np.bincount(places.codes)).tolist())
     if errors:
         return None, errors
-    return sorted((p for p in found if not isinstance(p, str)), key=str), sorted(p for p in found if isinstance(p, str))
+    return sorted((p for p in found if not isinstance(p, Fault)), key=str), sorted(
+        str(p) for p in found if isinstance(p, Fault)
+    )
 
 
 def require_slice_columns(inventory: Inventory, config: Config) -> None:

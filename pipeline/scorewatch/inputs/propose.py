@@ -121,7 +121,7 @@ def _sample(sources: list[Source]) -> dict[str, pl.Series]:
             problems.append(str(error))
             continue
         for batch in batches(
-            [source], dict.fromkeys(names, False), SAMPLED_ROWS, lambda _, message: problems.append(message)
+            [source], dict.fromkeys(names, False), SAMPLED_ROWS, lambda _, message: problems.append(str(message))
         ):
             columns = {}
             for name in (*filter(None, source.keys), *names):

@@ -6,6 +6,7 @@ import numpy as np
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.config.settings import Config
+from scorewatch.errors import Fault
 from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, Place, batches, partitions_of
 from scorewatch.inputs.checks import BatchCheck, BatchFailed, Findings
 from scorewatch.inputs.sources import Source
@@ -21,12 +22,12 @@ def read_rows(
 ) -> Iterator[Rows]:
     faults, unwanted = findings.faults, findings.units
 
-    def file_failed(source: Source, message: str) -> None:
+    def file_failed(source: Source, fault: Fault) -> None:
         for partition in files[source]:
-            faults.setdefault(unit_of[partition], message)
+            faults.setdefault(unit_of[partition], fault)
 
-    def unit_at(place: Place | str) -> int:
-        if isinstance(place, str):
+    def unit_at(place: Place | Fault) -> int:
+        if isinstance(place, Fault):
             return unwanted
         unit = unit_of.get(Partition(place[0] or DEFAULT_MODEL, place[1]), unwanted)
         return unwanted if unit in faults else unit
@@ -37,7 +38,7 @@ def read_rows(
         unit = places.mapped(units, np.min_scalar_type(unwanted))
         if unwanted in units:
             for code in np.flatnonzero(np.bincount(places.codes[unit == unwanted])).tolist():
-                if isinstance(problem := places.values[code], str):
+                if isinstance(problem := places.values[code], Fault):
                     file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
             batch, unit = batch.only(unit < unwanted), unit[unit < unwanted]
         try:

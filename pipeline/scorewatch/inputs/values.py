@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from scorewatch.arrow import to_coded, to_numpy, to_series
+from scorewatch.errors import Quote
 from scorewatch.rows import Array
 from scorewatch.sheets import Coded, Text
 
@@ -159,8 +160,8 @@ def moment_of(text: str) -> dt.datetime | None:
         return None
 
 
-def not_a_date(text: str | None) -> str:
-    return f"{text!r} is not an unambiguous date. Write dates as YYYY-MM-DD"
+def not_a_date(text: str | None, quote: Quote = repr) -> str:
+    return f"{quote(text)} is not an unambiguous date. Write dates as YYYY-MM-DD"
 
 
 def local_times(series: pl.Series, timezone: str) -> pl.Series:

@@ -122,8 +122,8 @@ class Books:
                 self._eroded.add(partition)
                 result.unchanged += 1
             elif fault:
-                result.failed[partition] = fault
-                record.update(status="failed", error=fault, files=record["files"] or len(sources))
+                result.failed[partition] = str(fault)
+                record.update(status="failed", error=fault.without_values, files=record["files"] or len(sources))
             else:
                 counts = written.counts[number]
                 if record["n"] is not None and counts["n"] > record["n"]:

@@ -61,7 +61,7 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
             findings = Findings(task.settings, len(units), keep_ids=True)
             sample, remarks = read_sample(task, findings, scratch)
             if findings.faults:
-                raise InputError("\n".join(dict.fromkeys(findings.faults.values())))
+                raise InputError("\n".join(dict.fromkeys(map(str, findings.faults.values()))))
             Remarks.tell([remarks])
             return sample
 

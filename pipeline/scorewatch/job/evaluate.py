@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from scorewatch.errors import Fault
 from scorewatch.inputs.checks import Findings
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.reading import read_rows
@@ -24,13 +25,13 @@ from scorewatch.metrics.features import feature_counts
 from scorewatch.rows import Array, Scratch, Spool
 from scorewatch.sheets import Sheet
 
-REMNANT = "remnant"  # in place of a fault: the unit is left out, and nothing is wrong
+REMNANT = Fault.of("remnant")  # in place of a fault: the unit is left out, and nothing is wrong
 ROW_COUNTS = ("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage")
 
 
 class Evaluated(Struct):
     tables: Tables
-    faults: dict[int, str]  # by unit
+    faults: dict[int, Fault]  # by unit
     remarks: Remarks
     counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS
 

@@ -124,7 +124,7 @@ class _Run:
 
         for written in self.workers.map(partial(evaluate_and_write, self.store.file_set.empty()), noted()):
             task = started.popleft()
-            self.result.problems += (fault for fault in written.faults.values() if fault != REMNANT)
+            self.result.problems += (str(fault) for fault in written.faults.values() if fault != REMNANT)
             for file in written.files:
                 self._work_of(file.model or "", work).fresh.append(file)
             for number, unit in enumerate(task.units):

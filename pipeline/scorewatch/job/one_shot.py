@@ -100,7 +100,7 @@ def evaluate_once(
     if sink and metrics.num_rows:
         sink(metrics)
     Remarks.tell(result.remarks for result in results)
-    faults = [fault for result in results for _, fault in sorted(result.faults.items())]
+    faults = [str(fault) for result in results for _, fault in sorted(result.faults.items())]
     counts = [counts for result in results for counts in result.counts.values()]
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
     if counts:

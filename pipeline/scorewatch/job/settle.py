@@ -11,6 +11,7 @@ import polars as pl
 from msgspec import Struct, field
 
 from scorewatch.arrow import to_arrow
+from scorewatch.errors import Fault
 from scorewatch.job import restatements
 from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.periods import StalePeriod
@@ -28,7 +29,7 @@ DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "s
 class Written(Struct):
     files: list[StoredFile]
     counts: dict[int, dict[str, Any]]
-    faults: dict[int, str]
+    faults: dict[int, Fault]
     remarks: Remarks
 
 

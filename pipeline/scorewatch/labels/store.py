@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from scorewatch.config.settings import Columns, Config, Settings, digest
-from scorewatch.errors import InputError
+from scorewatch.errors import Fault, InputError
 from scorewatch.executors import Workers
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, Partition, batches, missing_column
@@ -137,8 +137,8 @@ def _copied(
 
 
 def _copy(table: LabelTable, file_set: FileSet, work: tuple[Source, Origin]) -> list[StoredFile] | str:
-    def refuse(_: Source, message: str) -> None:
-        raise InputError(message)
+    def refuse(_: Source, fault: Fault) -> None:
+        raise InputError(fault)
 
     (source, origin), file_set, names = work, file_set.empty(), table.columns
     try:

@@ -174,9 +174,9 @@ class FileSet(Struct):
         span = IdSpan.of(content) if of_ids else None
         self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
 
-    def replace(self, table: str, records: Sequence[Record], model: str | None = None) -> None:
+    def replace(self, table: str, records: pl.DataFrame | Sequence[Record], model: str | None = None) -> None:
         self.files = [file for file in self.files if (file.table, file.model) != (table, model)]
-        self.add(table, TABLES[table].sheet(records), model)
+        self.add(table, records if isinstance(records, pl.DataFrame) else TABLES[table].frame(records), model)
 
     def drop(self, table: str, dates: Collection[dt.date]) -> None:
         """Rewrite the files that hold any of the dates, without them."""
