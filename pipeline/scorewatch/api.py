@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from scorewatch.arrow import to_frame
@@ -50,13 +51,14 @@ def evaluation(
     report: bool = False,
     progress: Progress | None = None,
     sink: Sink | None = None,
-    fork: bool = False,
+    processes: Executor | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Like `evaluate`, but keeps what could be evaluated and lists the problems beside it."""
     if isinstance(data, str | os.PathLike):
         loaded = load(config, **settings | {"input": data})
-        return evaluate_once(loaded, discover_predictions(os.fspath(data), loaded), report, progress, sink, fork=fork)
+        sources = discover_predictions(os.fspath(data), loaded)
+        return evaluate_once(loaded, sources, report, progress, sink, processes=processes)
     return evaluate_once(load(config, **settings), [source_of_table(data)], report, progress, sink, allow_remote=False)
 
 
@@ -68,16 +70,16 @@ def run(
     models: Models = None,
     force: bool = False,
     progress: Progress | None = None,
-    fork: bool = False,
+    processes: Executor | None = None,
     **settings: Any,
 ) -> RunResult:
     """The nightly job. Partitions that fail do not raise: see the result's `ok` and `problems`.
 
-    `fork` is for the command: its workers are processes, if this one has no other thread yet.
+    `processes` is for the command, which forks its workers before it imports Polars.
     """
     from scorewatch.job import nightly
 
-    return nightly.run(load(config, **settings), selection(first, last, models), force, progress, fork)
+    return nightly.run(load(config, **settings), selection(first, last, models), force, progress, processes)
 
 
 def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConnection:

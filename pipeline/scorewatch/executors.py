@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -14,11 +13,12 @@ from msgspec import Struct
 from scorewatch.budget import Budget, Item, Result, in_order
 from scorewatch.config.settings import Execution
 from scorewatch.errors import ScorewatchError, missing_extra
+from scorewatch.processes import fork_if_safe
 
 CGROUP = Path("/sys/fs/cgroup")
 # What the interpreter and its libraries hold before any row is read.
 RESIDENT_BYTES = 200_000_000
-HELPER_BYTES = 80_000_000  # the same for each forked process, less what it shares
+PROCESS_BYTES = 80_000_000  # the same for each forked process, less what it shares
 
 
 class Workers(Struct, frozen=True):
@@ -37,30 +37,36 @@ class Workers(Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def start(execution: Execution, allow_remote: bool = True, fork: bool = False) -> Iterator[Workers]:
-    count = execution.workers or usable_cores()
-    limit = execution.memory_bytes() or usable_memory() // 2
-    memory = max(limit - RESIDENT_BYTES, limit // 4)
+def start(execution: Execution, allow_remote: bool = True, processes: Executor | None = None) -> Iterator[Workers]:
+    """The workers of a job: a Dask cluster if one is set, else the `processes` from `fork`, else threads."""
+    count, memory = _count_and_memory(execution)
     if execution.dask and allow_remote:
         with _cluster(execution, count, memory) as workers:
             yield workers
-        return
-    helpers = (count - 1) * HELPER_BYTES
-    processes = _forked(count) if fork and 0 < helpers <= memory // 3 else None
-    with processes or ThreadPoolExecutor(count) as pool:
-        yield Workers(pool, count, memory - helpers if processes else memory)
+    elif processes:
+        yield Workers(processes, count, memory - (count - 1) * PROCESS_BYTES)
+    else:
+        with ThreadPoolExecutor(count) as threads:
+            yield Workers(threads, count, memory)
 
 
-def _forked(count: int) -> Executor | None:
-    """A copy has none of a process's threads, so there must be none yet. Polars and the S3 client start their own."""
-    if sys.platform != "linux":
-        return None
-    from scorewatch.processes import Processes
+def _count_and_memory(execution: Execution) -> tuple[int, int]:
+    limit = execution.memory_bytes() or usable_memory() // 2
+    return execution.workers or usable_cores(), max(limit - RESIDENT_BYTES, limit // 4)
 
-    try:
-        return Processes(count) if len(list(Path("/proc/self/task").iterdir())) == 1 else None
-    except (OSError, NotImplementedError):
-        return None  # some sandboxes have no shared semaphores
+
+@contextlib.contextmanager
+def fork(execution: Execution) -> Iterator[Executor | None]:
+    """Worker processes for `start`, or None where they would be unsafe or take too much of the memory.
+
+    Call it before Polars is imported, which starts threads, and before a store is locked, or they would hold the lock.
+    """
+    count, memory = _count_and_memory(execution)
+    processes = None
+    if not execution.dask and 0 < (count - 1) * PROCESS_BYTES <= memory // 3:
+        processes = fork_if_safe(count)
+    with processes or contextlib.nullcontext():
+        yield processes
 
 
 @contextlib.contextmanager

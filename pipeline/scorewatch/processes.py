@@ -1,16 +1,17 @@
 """An executor of this process and forked copies of it. On small partitions, threads would wait on Python's lock."""
 
-import contextlib
-import fcntl
+import importlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from scorewatch.budget import Result
@@ -19,16 +20,32 @@ from scorewatch.errors import ScorewatchError
 STOPS = {signal.SIGINT, signal.SIGTERM}
 
 
+def fork_if_safe(count: int) -> Executor | None:
+    """A forked copy lacks this process's other threads, and would wait for ever on them. So there must be none."""
+    if sys.platform != "linux":
+        return None
+    for library in ("numpy", "pyarrow.parquet"):  # These start no thread, so one copy serves every process.
+        importlib.import_module(library)
+    try:
+        if len(list(Path("/proc/self/task").iterdir())) == 1:
+            return Processes(count)
+    except (OSError, NotImplementedError):
+        pass  # Some sandboxes have no shared semaphores.
+    return None
+
+
 class Processes(Executor):
-    """A task runs here, where nothing need be copied, unless one already does. It then goes to a helper."""
+    """A task runs here, where nothing need be copied, unless one already does. It then goes to a helper.
+
+    A plain `ProcessPoolExecutor` leaves this process idle, and so needs one more. On two cores that took about
+    0.2 s longer, and it would put a lone large partition in a helper, where Polars has few threads.
+    """
 
     def __init__(self, count: int) -> None:
         self._count, self._lock = count, threading.Lock()
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._here = ThreadPoolExecutor(1)  # one thread, so one heap to reuse
-        self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _settle_in)
-        with contextlib.suppress(AttributeError, OSError):  # or a helper waits for the driver after every 64 kB
-            fcntl.fcntl(self._helpers._result_queue._reader, fcntl.F_SETPIPE_SZ, 2**20)  # type: ignore[attr-defined]
+        self._helpers = ProcessPoolExecutor(count - 1, multiprocessing.get_context("fork"), _start_helper)
         self._load = Counter[Executor]()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)  # a helper must not run the driver's handlers
         try:
@@ -86,15 +103,16 @@ def _explained(error: BaseException) -> BaseException:
     return error
 
 
-def _settle_in() -> None:
+def _start_helper() -> None:
     def end_with_the_driver() -> None:
         driver = multiprocessing.parent_process()
         assert driver
         driver.join()
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=end_with_the_driver, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what an interrupt means
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
-    os.environ.setdefault("POLARS_MAX_THREADS", "2")
+    os.environ.setdefault("POLARS_MAX_THREADS", "2")  # The other processes fill the other cores.
+    importlib.import_module("polars")  # The driver is importing it too, so no task waits for this.

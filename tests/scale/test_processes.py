@@ -11,6 +11,8 @@ import polars as pl
 import pytest
 
 import scorewatch
+from scorewatch import executors
+from scorewatch.config.settings import Execution
 from scorewatch.results.store import Store
 from support import cli, predictions, put, same_frames, same_stores, stored
 
@@ -81,3 +83,18 @@ def test_a_killed_helper_fails_the_run_clearly_and_the_next_one_recovers():
     assert "Traceback" not in error
     cli("run")
     assert stored(slice="all").height == 8
+
+
+def test_a_process_that_has_imported_polars_is_not_forked():
+    with executors.fork(Execution(workers=2)) as processes:
+        assert processes is None
+
+
+def test_helpers_do_not_hold_the_lock_on_the_store():
+    with Store.for_writing("results"):
+        job, helpers = started_job()
+        opened = [link.resolve() for helper in helpers for link in Path(f"/proc/{helper}/fd").glob("*")]
+    job.communicate()
+    assert job.returncode == 0
+    assert opened
+    assert not any(path.is_relative_to(Path("results").resolve()) for path in opened)

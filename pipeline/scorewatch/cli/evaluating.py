@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
+from scorewatch import executors
 from scorewatch.cli import terminal
 from scorewatch.cli.options import ALL_FLAGS, First, Flags, Format, FormatOption, Last, Out, with_flags
+from scorewatch.config.load import load
 from scorewatch.errors import UsageError
 
 
@@ -27,19 +29,22 @@ def eval_(
       scorewatch eval predictions.parquet --label churned --score p
       scorewatch eval predictions --by region --by region,device --out metrics.parquet
     """
-    from scorewatch import api
-    from scorewatch.cli import files
-    from scorewatch.config.load import load
-
     config = load(flags.pop("config"), **flags)
     if not (path := path or config.input):
         raise UsageError("Give the predictions to evaluate: scorewatch eval PATH")
-    files.require_writable(out)
-    _refuse_to_overwrite(path, out)
-    streamed = files.parquet_sink(out) if out and out.suffix.lower() == ".parquet" else contextlib.nullcontext()
-    with streamed as sink, terminal.progress() as progress:
-        report = style == Format.table and not out
-        result = api.evaluation(path, config=config, report=report, progress=progress, sink=sink, fork=True)
+    with contextlib.nullcontext() if Path(path).is_file() else executors.fork(config.execution) as processes:
+        # These import Polars, which must come after the fork.
+        from scorewatch import api
+        from scorewatch.cli import files
+
+        files.require_writable(out)
+        _refuse_to_overwrite(path, out)
+        streamed = files.parquet_sink(out) if out and out.suffix.lower() == ".parquet" else contextlib.nullcontext()
+        with streamed as sink, terminal.progress() as progress:
+            report = style == Format.table and not out
+            result = api.evaluation(
+                path, config=config, report=report, progress=progress, sink=sink, processes=processes
+            )
     if result.metrics.num_rows:
         from scorewatch.arrow import to_frame
         from scorewatch.cli import output, summaries

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import logging
 import os
 import signal
@@ -16,10 +15,6 @@ def _tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that NumPy reuses what Arrow frees
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # any thread rules out forking
-    # PyArrow takes these for parts that it was built without. They are slow to load, and our S3 client is another.
-    sys.modules |= dict.fromkeys(f"pyarrow._{cloud}" for cloud in ("azurefs", "gcsfs", "hdfs", "s3fs"))  # type: ignore[arg-type]
-    sys.setdlopenflags(os.RTLD_LAZY)  # the libraries link thousands of functions that we never call
-    gc.set_threshold(700_000, 50, 100)  # imports make many objects and no garbage
     with contextlib.suppress(AttributeError):  # only glibc has it
         # By default each freed array goes back to the kernel, and the next one faults its pages in again.
         mallopt = ctypes.CDLL(None).mallopt
@@ -29,7 +24,7 @@ def _tune_process() -> None:
 
 
 def _exit_code() -> int:
-    from scorewatch.cli.program import COMMANDS, program  # after the tuning, which speeds up imports too
+    from scorewatch.cli.program import COMMANDS, program  # libraries read the tuning as they load
     from scorewatch.cli.terminal import LogLines
 
     log = logging.getLogger("scorewatch")
@@ -55,8 +50,4 @@ def main() -> None:
         code = _exit_code()
     except KeyboardInterrupt:  # while Typer, which would catch it, still loads
         code = 128 + signal.SIGINT
-    if "distributed" in sys.modules:
-        sys.exit(code)  # Dask cleans up as the interpreter ends
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-    os._exit(code)  # every file is closed, and unloading the libraries takes longer than a small job
+    sys.exit(code)

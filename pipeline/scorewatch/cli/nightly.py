@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from scorewatch import executors
 from scorewatch.cli import terminal
 from scorewatch.cli.options import ALL_FLAGS, First, Flags, Format, FormatOption, Last, Models, with_flags
+from scorewatch.config.load import load
 
 if TYPE_CHECKING:
     from scorewatch.job.books import RunResult
@@ -35,21 +37,22 @@ def run(
       scorewatch run --input predictions --output results --by region
       scorewatch run --model fraud --from 2026-02-01 --force --dry-run
     """
-    from scorewatch import api
-
+    config = load(flags.pop("config"), **flags)
     if dry_run:
+        from scorewatch import api
         from scorewatch.cli import output
-        from scorewatch.config.load import load
         from scorewatch.job import status
 
-        planned, problems = status.dry_run(
-            load(flags.pop("config"), **flags), api.selection(first, last, models), force
-        )
+        planned, problems = status.dry_run(config, api.selection(first, last, models), force)
         output.emit(planned, style, pretty=None if planned.height else lambda: print("Nothing to compute."))
         terminal.fail_on(problems)
         return
-    with terminal.progress() as progress:
-        result = api.run(first=first, last=last, models=models, force=force, progress=progress, fork=True, **flags)
+    with executors.fork(config.execution) as processes, terminal.progress() as progress:
+        from scorewatch import api  # It imports Polars, which must come after the fork.
+
+        result = api.run(
+            config, first=first, last=last, models=models, force=force, progress=progress, processes=processes
+        )
     summarise(result)
     if fail_on_alert and result.raised:
         raise typer.Exit(3)

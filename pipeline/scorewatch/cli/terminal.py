@@ -37,7 +37,6 @@ def progress() -> Iterator[Callable[[int, int], None]]:
         from rich.console import Console
         from rich.progress import Progress
 
-        # It draws when told to: a thread of its own would rule out forked workers.
         with Progress(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task("Evaluating", total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from functools import partial
 
 import msgspec
@@ -32,10 +33,11 @@ log = logging.getLogger(__name__)
 FIRST_COMMIT_SECONDS, LONGEST_COMMIT_SECONDS = 4.0, 120.0
 
 
-def run(config: Config, selection: Selection, force: bool, progress: Progress | None, fork: bool) -> RunResult:
+def run(
+    config: Config, selection: Selection, force: bool, progress: Progress | None, processes: Executor | None
+) -> RunResult:
     input_of(config)
-    # Workers come first, or forked ones would hold the store's lock.
-    with executors.start(config.execution, fork=fork) as workers, Store.for_writing(config.output) as store:
+    with executors.start(config.execution, processes=processes) as workers, Store.for_writing(config.output) as store:
         return _Run(config, store, workers, selection, force, progress).finish()
 
 

@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,14 +47,12 @@ def scratch_files() -> Iterator[FileSet]:
 
 @contextlib.contextmanager
 def stateless(
-    config: Config, sources: list[Source], allow_remote: bool = True, fork: bool = False
+    config: Config, sources: list[Source], allow_remote: bool = True, processes: Executor | None = None
 ) -> Iterator[tuple[executors.Workers, Inventory, LabelStore]]:
     late = any(settings.labels.input for settings in (config, *config.models.values()))
     with contextlib.ExitStack() as stack:
         # The copy of late labels is in a local folder, which other machines cannot see.
-        workers = stack.enter_context(
-            executors.start(config.execution, allow_remote and not late, fork and len(sources) > 1)
-        )
+        workers = stack.enter_context(executors.start(config.execution, allow_remote and not late, processes))
         inventory = take_inventory(sources, config, workers, need_date=False)
         require_data(inventory, sources, config)
         require_slice_columns(inventory, config)
@@ -76,9 +75,9 @@ def evaluate_once(
     progress: Progress | None = None,
     sink: Sink | None = None,
     allow_remote: bool = True,
-    fork: bool = False,
+    processes: Executor | None = None,
 ) -> Evaluation:
-    with stateless(config, sources, allow_remote, fork) as (workers, inventory, label_store):
+    with stateless(config, sources, allow_remote, processes) as (workers, inventory, label_store):
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
         tasks = pack(units, inventory, config, label_store, workers)
