@@ -1,9 +1,11 @@
 """Every metric, once: its meaning, direction and, for a ratio of counts, the formula that NumPy and DuckDB share."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Literal
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 
 from scorewatch.rows import Array
@@ -99,3 +101,9 @@ _FUNCTIONS = {"sqrt": np.sqrt, "nullif": lambda values, null: np.where(values ==
 def ratios(counts: Mapping[str, Array], names: Iterable[str] = FORMULAS) -> dict[str, Array]:
     """NaN where undefined."""
     return {name: eval(_COMPILED[name], _FUNCTIONS, counts) for name in names}
+
+
+@cache
+def ratio(name: str) -> pl.Expr:
+    """A metric from the Float64 columns tp, fp, fn and tn, by the text that DuckDB's macros hold. Null if undefined."""
+    return pl.sql_expr(FORMULAS[name]).alias(name)

@@ -1,6 +1,7 @@
 """95% intervals. Weights are sampling weights: scaling them all changes no interval."""
 
 import numpy as np
+import polars as pl
 
 from scorewatch.metrics.catalogue import Z95
 from scorewatch.rows import Array
@@ -44,3 +45,27 @@ def delong(
         "roc_auc_low": np.maximum(auc - Z95 * error, 0),
         "roc_auc_high": np.minimum(auc + Z95 * error, 1),
     }
+
+
+def with_wilson(frame: pl.DataFrame, shares: dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, pl.Expr]]) -> pl.DataFrame:
+    """Add NAME_low and NAME_high: Wilson's interval for each weighted share, or null where it has no weight.
+
+    A share is given as the weight of its hits and of its misses, then the sum of the squared weights of each. Its
+    sample size is the one whose binomial variance equals the share's own.
+    """
+    # Each step is stored as a column, since Polars would evaluate a shared expression at each of its uses.
+    shares_and_pulls, reaches, bounds = {}, {}, {}
+    for name, (hits, misses, hit_squares, miss_squares) in shares.items():
+        share, pull, reach = (pl.col(f"_{name}_{step}") for step in ("share", "pull", "reach"))
+        total = hits + misses
+        squares = (
+            pl.when(hits * misses > 0)
+            .then(hit_squares * misses / hits + miss_squares * hits / misses)
+            .otherwise(hit_squares + miss_squares)
+        )
+        shares_and_pulls[f"_{name}_share"] = (hits / total).fill_nan(None)
+        shares_and_pulls[f"_{name}_pull"] = Z95**2 * squares / total**2
+        reaches[f"_{name}_reach"] = (pull * (share * (1 - share) + pull / 4)).sqrt()
+        bounds[f"{name}_low"] = pl.when(share == 0).then(0.0).otherwise((share + pull / 2 - reach) / (1 + pull))
+        bounds[f"{name}_high"] = pl.when(share == 1).then(1.0).otherwise((share + pull / 2 + reach) / (1 + pull))
+    return frame.hstack(frame.select(**shares_and_pulls).with_columns(**reaches).select(**bounds))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import polars as pl
 
 from scorewatch.metrics.catalogue import COUNTS
 from scorewatch.metrics.groups import cross
@@ -62,4 +63,26 @@ def of_class(counts: Mapping[str, Array]) -> Reasons:
         "the class is absent": tp + fn == 0,
         "no other class is present": (tp + fn > 0) & (fp + tn == 0),
         "the class is never predicted": tp + fp == 0,
+    }
+
+
+def note(reasons: Mapping[str, pl.Expr]) -> pl.Expr:
+    """The column `note`: the texts whose condition holds in a row, joined in order, or null if none does."""
+    return joined_texts(*(pl.when(applies).then(pl.lit(text)) for text, applies in reasons.items()))
+
+
+def joined_texts(*texts: pl.Expr) -> pl.Expr:
+    """The column `note`, from texts that may each be null."""
+    return pl.concat_str(texts, separator="; ", ignore_nulls=True).replace("", None).alias("note")
+
+
+def missing_classes() -> dict[str, pl.Expr]:
+    """Why a ratio of the columns tp, fp, fn and tn is undefined, for `note`."""
+    tp, fp, fn, tn = map(pl.col, COUNTS)
+    positives, negatives, flagged, passed = tp + fn, fp + tn, tp + fp, fn + tn
+    return {
+        "no positives": (positives == 0) & (negatives > 0),
+        "no negatives": (negatives == 0) & (positives > 0),
+        "nothing is predicted positive": (flagged == 0) & (passed > 0),
+        "nothing is predicted negative": (passed == 0) & (flagged > 0),
     }
