@@ -3,10 +3,10 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from scipy import special, stats
+from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
-from scorewatch.monitor import cubes, deviation, distances
+from scorewatch.monitor import dense, deviation, distances
 from support import CLASSES, day, first, many_classes, predictions, put, same, stored
 
 A, B, C = (predictions(3000, seed) for seed in range(3))
@@ -109,16 +109,23 @@ def test_several_classes_drift_in_confidence_and_predicted_class(run):
     assert drift("predicted class")["p_value"] < 1e-9
 
 
-def test_our_quick_tails_match_scipys():
-    x = np.linspace(0, 4, 200)
-    np.testing.assert_allclose(distances.kolmogorov_tail(x), special.kolmogorov(x), atol=1e-12)
+def test_the_ks_p_value_is_kolmogorovs_limit(run):
+    days = [rows.with_columns(pl.col("score").round(2)) for rows in (A, B.head(1000))]
+    for date, rows in enumerate(days):
+        put(rows, date)
+    run()
+    ks = stats.ks_2samp(*(rows["score"] for rows in days)).statistic
+    same(drift(), {"p_value": stats.kstwobign.sf(ks * np.sqrt(3000 * 1000 / 4000))})
+
+
+def test_evidence_keeps_its_order_where_tails_round_to_zero():
+    tails = np.array([1e-2, 1e-6, 1e-30])
     for degrees in (4, 13, 100):
-        t = stats.t.isf([1e-2, 1e-4, 1e-6], degrees)
-        np.testing.assert_allclose(deviation.t_as_normal(t, degrees), stats.norm.isf([1e-2, 1e-4, 1e-6]), rtol=0.025)
-    for top, bottom in ((1, 12), (6, 7)):
-        assert deviation.f_as_normal(stats.f.isf(0.01, top, bottom), top, bottom) == pytest.approx(
-            stats.norm.isf(0.01), abs=0.06
-        )
+        deviates = deviation.t_as_normal(-stats.t.isf(tails, degrees), degrees)
+        np.testing.assert_allclose(deviates, stats.norm.isf(tails), rtol=1e-8)
+    deviates = deviation.t_as_normal(np.geomspace(1, 1e6, 200), 5000)
+    assert np.isfinite(deviates).all()
+    assert (np.diff(deviates) > 0).all()
 
 
 @pytest.mark.parametrize("score_type", ["probability", "raw"])
@@ -146,7 +153,7 @@ def test_estimates_follow_a_shift_in_the_scores_without_its_labels(run, score_ty
 
 
 def test_groups_of_every_size_match_scipy_on_scores_that_lie_on_bin_edges(run, monkeypatch):
-    monkeypatch.setattr(cubes, "CUBE_CELLS", 1000)  # so that groups of unlike sizes go apart
+    monkeypatch.setattr(dense, "BLOCK_CELLS", 1000)  # so that groups of unlike sizes go apart
     shop = pl.Series(np.random.default_rng(0).zipf(1.5, A.height) % 40).cast(pl.String)
     days = [rows.with_columns(pl.col("score").round(2), shop=shop) for rows in (A, B)]
     for date, rows in enumerate(days):

@@ -8,7 +8,7 @@ from scorewatch.cli.terminal import printable
 from scorewatch.metrics.catalogue import METRICS
 from scorewatch.metrics.evaluation import Tables
 from scorewatch.monitor.incidents import group_name
-from scorewatch.monitor.news import incidents_of
+from scorewatch.monitor.tracking import incidents_of
 
 LARGEST_MATRIX = 20
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
@@ -74,7 +74,7 @@ def print_report(metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.Dat
 
 
 def print_alerts(alerts: pl.DataFrame) -> None:
-    for alert in incidents_of(alerts.to_dicts()):
+    for alert in incidents_of(alerts).to_dicts():
         print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
     if not alerts.height:
         print("No alerts.")

@@ -9,7 +9,7 @@ from scorewatch.job.plan import Selection
 from scorewatch.job.reviews import ReviewBook
 from scorewatch.job.state import by_model, read_records, require_models
 from scorewatch.monitor import review
-from scorewatch.monitor.news import INCIDENT
+from scorewatch.monitor.tracking import INCIDENT
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
 

@@ -101,9 +101,9 @@ class _Run:
         news = []
         for settlement, (files, found) in zip(work.values(), self.workers.map(settle, work.values())):
             self.store.swap(settlement.model, files)
-            self.result.raised += found.new_incidents
+            self.result.raised += found.new_incidents.to_dicts()
             # A model's first run may span years, and what ended long ago is no news.
-            news += found.new_incidents if settlement.model in self.known_models else found.still_open
+            news += (found.new_incidents if settlement.model in self.known_models else found.still_open).to_dicts()
             for spot in found.blind_spots:
                 log.warning(
                     "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", settlement.model, spot

@@ -50,7 +50,9 @@ class ReviewBook:
     def due(self, model: str, records: Records) -> Review | None:
         spec, described = self.whole(model, records), self.is_described(model)
         alerts = msgspec.structs.replace(spec.settings.alerts, webhook=None)
-        mark = self._described_by(model) + digest(alerts, spec.present, sorted(spec.failures.items()), spec.horizon)
+        mark = self._described_by(model) + digest(
+            alerts, spec.present, sorted(spec.failures.items()), spec.expected_until
+        )
         changed, before = self._marks.pop(f"changed/{model}", None), self._marks.get(f"review/{model}")
         self._marks[f"review/{model}"] = mark
         if not described:

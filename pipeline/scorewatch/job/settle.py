@@ -94,7 +94,7 @@ def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed]:
             file_set.drop(name, [date for date, why in reasons.items() if why != "new"])
             file_set.files += fresh.find(name)
     file_set.drop("_ids", work.failed)  # they are read again until they succeed
-    raised = review(file_set, work.review) if work.review else Reviewed([], [], [])
+    raised = review(file_set, work.review) if work.review else Reviewed(pl.DataFrame(), pl.DataFrame(), [])
     file_set.compact()
     return file_set.files, raised
 

@@ -13,6 +13,7 @@ from scorewatch.monitor.incidents import Alert
 SHORT_GAP = 3  # missing dates that each get a row; a longer gap is told once
 # How long labels may take where neither the config nor experience says.
 PATIENCE_DAYS, PATIENCE_DAYS_FOR_A_TABLE = 14, 35
+FEWEST_MISSING_LABELS = 25  # makes the shortfall five standard deviations of a count, which chance does not reach
 DAY, WEEK = dt.timedelta(1), dt.timedelta(7)
 
 
@@ -23,23 +24,24 @@ def _alert(
 
 
 def failures(model: str, errors: Mapping[dt.date, str]) -> Iterator[Alert]:
+    """An alert for each date that could not be evaluated. Failures close together are one incident."""
     since = previous = dt.date.min
     for date, error in sorted(errors.items()):
         since, previous = since if date - previous <= SHORT_GAP * DAY else date, date
         yield _alert(date, "failed", since, f"{model}: the predictions of {date} could not be evaluated: {error}")
 
 
-def missing_dates(model: str, present: list[dt.date], horizon: dt.date) -> Iterator[Alert]:
-    """`present` is sorted; predictions should have come for dates up to `horizon`."""
+def missing_dates(model: str, present: list[dt.date], expected_until: dt.date) -> Iterator[Alert]:
+    """Alerts for dates up to `expected_until` that should have had predictions. `present` is sorted."""
     known = set(present)
-    for index, (before, after) in enumerate(itertools.pairwise([*present, max(horizon, present[-1]) + DAY])):
+    for index, (before, after) in enumerate(itertools.pairwise([*present, max(expected_until, present[-1]) + DAY])):
         if after - before == DAY:
             continue
         gap = (before + DAY * step for step in range(1, (after - before).days))
         due = _calendar(present[: index + 1], known)
         missed = list(itertools.islice((date for date in gap if date.weekday() in due), SHORT_GAP + 1))
         if not due and index >= 5:
-            # With no weekly pattern, only a silence far longer than any recent one is news.
+            # With no weekly pattern, only a silence far longer than any recent one is worth an alert.
             longest = max(b - a for a, b in itertools.pairwise(present[max(index - 28, 0) : index + 1]))
             missed = [before + 2 * longest] if after - before > 2 * longest else []
         if missed and (len(missed) > SHORT_GAP or not due):
@@ -68,6 +70,7 @@ def _calendar(past: list[dt.date], known: set[dt.date]) -> set[int]:
 
 
 def missing_labels(history: History, longest_delay: int | None) -> Iterator[Alert]:
+    """Alerts for dates whose labels are overdue, and far fewer than on any date of the baseline."""
     labels, coverage, usual = history.settings.labels, history.overall("label_coverage"), history.usual_coverage
     patience, enough = labels.delay_days, 0.5
     if patience is None:
@@ -77,15 +80,15 @@ def missing_labels(history: History, longest_delay: int | None) -> Iterator[Aler
     filled = history.ordinals[history.covered]
     overdue = history.ordinals < max(history.ordinals[-1] - patience, filled[-1] - 6 if len(filled) else 0)
     expected_labels = usual * (history.overall("n") + history.overall("n_unlabelled"))
-    for era in history.eras:
-        days = era.after(era.labelled_baseline)
-        worst = np.min(coverage[era.labelled_baseline], initial=1)
-        short = (coverage < enough * worst) & overdue & (expected_labels * (1 - enough) ** 2 >= 25)
+    advice = "; if they are only slow, set delay_days under [labels]" if labels.delay_days is None else ""
+    for period in history.periods:
+        days = period.after(period.labelled_baseline)
+        worst = np.min(coverage[period.labelled_baseline], initial=1)
+        short = (coverage < enough * worst) & overdue & (expected_labels * (1 - enough) ** 2 >= FEWEST_MISSING_LABELS)
         since, previous = dt.date.min, -SHORT_GAP - 1
         for day in days[short[days]].tolist():
             date = history.dates[day]
             since, previous = since if day - previous <= SHORT_GAP else date, day
-            advice = "; if they are only slow, set delay_days under [labels]" * (labels.delay_days is None)
             message = (
                 f"{history.model}: labels have stopped coming, with {coverage[day]:.0%} of rows labelled "
                 f"against a usual {usual[day]:.0%}, since {since}{advice}."

@@ -1,6 +1,4 @@
-"""Stored counts of the score or a feature, in one shape."""
-
-from __future__ import annotations
+"""Read the stored counts of the score and of each feature into one form, which drift and estimates work on."""
 
 from collections.abc import Iterator
 
@@ -8,61 +6,71 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from scorewatch.arrow import frame_of
+from scorewatch.arrays import Array
 from scorewatch.inputs.values import spelt
-from scorewatch.metrics.edges import score_edges
-from scorewatch.rows import Array
-from scorewatch.sheets import Sheet
+from scorewatch.monitor.history import History
+from scorewatch.score_bins import score_edges
 
-CATEGORY_LIMIT = 500
-FEATURE_COLUMNS = ("feature", "category", "value_low", "value_high", "mean", "weight")
+CATEGORY_LIMIT = 500  # rarer categories share one column, which bounds the dense counts
 
 
 class Distribution(Struct, frozen=True):
-    """Sparse: one entry for each row of `metrics` and occupied column. One column past the last counts nulls."""
+    """A sparse table of weights, with one entry for each row of `metrics` and column that it fills.
+
+    A column is a bin or a category. One column past the last counts the nulls.
+    """
 
     feature: str
     row: Array
     column: Array
     weight: Array
-    positions: Array | None  # of a number's columns, rising
-    categories: list[str] | None
+    positions: Array | None = None  # for a number: where each column stands, rising
+    categories: list[str] | None = None  # otherwise: each column's name
+    bins: Array | None = None  # for the score: each column's bin in `score_counts`
 
     @property
     def width(self) -> int:
         return len(self.categories or ()) if self.positions is None else len(self.positions)
 
 
-def of_score(row: Array, bins: Array, weight: Array, raw: bool) -> Distribution:
-    occupied = np.bincount(bins) > 0
-    edges = score_edges(raw)
+def of_score(history: History, days: Array, raw: bool) -> Distribution | None:
+    """The scores of labelled and unlabelled rows together, each row's bins falling. Several classes have none."""
+    weight = pl.col("positives") + pl.col("negatives")
+    if history.overall("n_unlabelled")[days].any():
+        weight += pl.col("unlabelled")
+    counts = history.read("score_counts", ["bin", weight.alias("weight")], days)
+    if counts.is_empty():
+        return None
+    row, bins, weights = (counts[name].to_numpy() for name in ("row", "bin", "weight"))
+    occupied, edges = np.bincount(bins) > 0, score_edges(raw)
+    column, kept = (occupied.cumsum(dtype=np.int32) - 1).take(bins), np.flatnonzero(occupied)
     # A bin stands at its upper edge, which is where round scores lie.
-    positions = np.minimum(edges[1:], edges[-2])[np.flatnonzero(occupied)]
-    return Distribution("score", row, (occupied.cumsum(dtype=np.int32) - 1).take(bins), weight, positions, None)
+    return Distribution("score", row, column, weights, np.minimum(edges[1:], edges[-2])[kept], bins=kept)
 
 
-def of_features(counts: Sheet) -> Iterator[Distribution]:
-    """`counts` are rows of `feature_counts`, each with its `row` of `metrics`."""
-    for (feature,), part in sorted(frame_of(counts).partition_by("feature", as_dict=True).items()):
+def of_features(history: History, days: Array) -> Iterator[Distribution]:
+    """Each feature that `feature_counts` holds for any of the days, in order of name."""
+    # A bin stands at its edge nearer zero, which is where whole numbers lie.
+    position = pl.when(pl.col("value_low") >= 0).then("value_low").otherwise("value_high").alias("position")
+    counts = history.read("feature_counts", ["feature", "category", position, "mean", "weight"], days)
+    for (feature,), part in sorted(counts.partition_by("feature", as_dict=True).items()):
         row, weight = part["row"].to_numpy(), part["weight"].to_numpy()
-        if part["category"].null_count() == part.height:
-            # A bin stands at its edge nearer zero, which is where whole numbers lie.
-            nearer = part.select(
-                pl.when(pl.col("value_low") >= 0).then("value_low").otherwise("value_high")
-            ).to_series()
-            positions = nearer.drop_nulls().unique().sort().to_numpy() if nearer.count() else np.zeros(1)
-            column = np.searchsorted(positions, nearer.to_numpy())
-            yield Distribution(str(feature), row, column, weight, positions, None)
-            continue
-        # Codes that some files stored as numbers are the same categories as their text.
-        named = part.with_columns(pl.col("category").fill_null(spelt(part["mean"])))
-        totals = named.drop_nulls("category").group_by("category").agg(pl.sum("weight"))
-        kept = (
-            totals.sort("weight", "category", descending=[True, False])["category"]
-            .head(CATEGORY_LIMIT)
-            .sort()
-            .to_list()
-        )
-        codes = named["category"].cast(pl.Enum(kept), strict=False).to_physical().cast(pl.Int64).fill_null(len(kept))
-        column = codes.to_numpy() + named["category"].is_null().to_numpy()
-        yield Distribution(str(feature), row, column, weight, None, [*kept, "(rarer values)"])
+        if part["category"].count():
+            column, names = _category_columns(part)
+            yield Distribution(str(feature), row, column, weight, categories=names)
+        else:
+            position_of = part["position"]
+            positions = position_of.unique().drop_nulls().sort().to_numpy() if position_of.count() else np.zeros(1)
+            # A null arrives as NaN, which sorts past the last position.
+            yield Distribution(str(feature), row, np.searchsorted(positions, position_of.to_numpy()), weight, positions)
+
+
+def _category_columns(counts: pl.DataFrame) -> tuple[Array, list[str]]:
+    """Each entry's column, and the columns' names."""
+    # Codes that some files stored as numbers are the same categories as their text.
+    named = counts.with_columns(pl.col("category").fill_null(spelt(counts["mean"])))
+    totals = named.drop_nulls("category").group_by("category").agg(pl.sum("weight"))
+    commonest = totals.sort("weight", "category", descending=[True, False]).head(CATEGORY_LIMIT)
+    kept = sorted(commonest["category"])
+    codes = named["category"].cast(pl.Enum(kept), strict=False).to_physical().cast(pl.Int64).fill_null(len(kept))
+    return codes.to_numpy() + named["category"].is_null().to_numpy(), [*kept, "(rarer values)"]

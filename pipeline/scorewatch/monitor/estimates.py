@@ -1,90 +1,80 @@
-"""Performance without labels: each score bin is expected to hold positives at the rate that it has lately."""
+"""Performance without labels: each score bin is expected to hold positives at the rate that it has lately.
+
+The sums over bins are NumPy, in cache-sized blocks, as there may be millions. Polars derives the metrics from them.
+"""
 
 import numpy as np
+import polars as pl
 
+from scorewatch.arrays import Array, run_bounds, sums_before
 from scorewatch.metrics import catalogue, intervals, notes
-from scorewatch.metrics.adding import sums_before
-from scorewatch.metrics.edges import score_edges
+from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
-from scorewatch.rows import Array, Rows, keep, run_bounds
-from scorewatch.sheets import Sheet
+from scorewatch.score_bins import score_edges
 
-CALIBRATION_DATES = 28
+CALIBRATION_DATES = 28  # four of each weekday
 NEIGHBOURS = 6  # bins on each side that lend a thin bin their rate
-BORROWED_ROWS = 20
+BORROWED_ROWS = 20  # how many of a bin's own rows the neighbours' rate counts for
+PRIOR_ROWS = 0.1  # how many the score itself counts for, so that it matters only where the neighbours are empty too
 ROWS_AT_ONCE = 500  # of `metrics`: their bins stay in the processor's cache
 
 
-def _windows(history: History, days: Array) -> tuple[Array, Array, Array]:
-    """The dates fit to calibrate on, and the span of those that each of `days` could have known."""
-    fit = np.flatnonzero(history.covered & (history.raw == history.raw[days[0]]))
-    known_by = history.ordinals[days] - max(history.settings.labels.delay_days or 1, 1)
-    stops = np.searchsorted(history.ordinals[fit], known_by, side="right")
-    return fit, np.maximum(stops - CALIBRATION_DATES, 0), stops
-
-
-def context(history: History, days: Array) -> Array:
-    """The dates whose whole-partition counts are needed to estimate `days`."""
-    fit, starts, stops = _windows(history, days)
-    return fit[starts[0] : stops[-1]]
-
-
-def estimate(counts: Rows, wholes: Rows, history: History, days: Array) -> Sheet:
-    """`counts` hold `row` (of metrics), `bin` and `weight`, each row's bins falling.
-
-    `wholes` are the whole partitions of the `context`, with `positives` and `negatives` in place of the weight.
-    """
-    raw = bool(history.raw[days[0]])
-    occupied = np.concatenate([wholes["bin"], [counts["bin"].min(), counts["bin"].max()]])
-    first_bin, last_bin = int(occupied.min()), int(occupied.max())
-    rates, labelled_rows = _positive_rates(wholes, range(first_bin, last_bin + 1), history, days, raw)
+def estimate(scores: Distribution, history: History, days: Array) -> list[pl.DataFrame]:
+    """Rows of `estimates` for consecutive `days`, with `row` in place of their keys. `scores` may cover more days."""
+    assert scores.bins is not None
+    row, column, weight = scores.row, scores.column, scores.weight
     wanted = (history.day >= days[0]) & (history.day <= days[-1])
-    counts = counts if wanted.all() else keep(counts, wanted.take(counts["row"]))
-    row, bins, weight = (counts[name] for name in ("row", "bin", "weight"))
+    if not wanted.all():
+        kept = np.flatnonzero(wanted.take(row))
+        row, column, weight = row.take(kept), column.take(kept), weight.take(kept)
     if not len(row):
-        return {}
+        return []
+    rates, labelled_rows = _positive_rates(history, days, scores.bins)
+    above = _share_above(history, days, scores.bins)
     starts = run_bounds(row)
     rows = row.take(starts[:-1])
     day = history.day[rows] - days[0]
-    above = _share_above(history.overall("threshold")[days], first_bin, rates.shape[1], raw)
 
-    def expected_counts(first: int) -> Array:
-        own = starts[first : first + ROWS_AT_ONCE + 1]
-        span, own = slice(own[0], own[-1]), own - own[0]
-        place = np.repeat(day[first : first + ROWS_AT_ONCE] * rates.shape[1] - first_bin, np.diff(own)) + bins[span]
+    def expected_sums(first: int) -> list[Array]:
+        bounds = starts[first : first + ROWS_AT_ONCE + 1]
+        span, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
+        place = np.repeat(day[first : first + ROWS_AT_ONCE] * scores.width, np.diff(bounds)) + column[span]
         positives = weight[span] * rates.take(place)
         negatives, flagged = weight[span] - positives, above.take(place)
-        pairs = negatives * (sums_before(positives, own) + positives / 2)
-        return np.stack(
-            [
-                np.add.reduceat(x, own[:-1])
-                for x in (pairs, positives * flagged, negatives * flagged, positives, negatives)
-            ]
-        )
+        # Bins fall, so a negative is outscored by the positives before it, and ties with those in its own bin.
+        pairs = negatives * (sums_before(positives, bounds) + positives / 2)
+        terms = pairs, positives * flagged, negatives * flagged, positives, negatives
+        return [np.add.reduceat(term, bounds[:-1]) for term in terms]
 
-    pairs, tp, fp, p, n = np.hstack(list(map(expected_counts, range(0, len(rows), ROWS_AT_ONCE))))
-    fn, tn = np.maximum(p - tp, 0), np.maximum(n - fp, 0)
+    sums = np.hstack([expected_sums(first) for first in range(0, len(rows), ROWS_AT_ONCE)])
+    calibrated = labelled_rows[day] > 0
+    pairs, tp, fp, p, n = np.where(calibrated, sums, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         # The weight of one row's worth of chance: the labels to come are a sample, and so were those calibrated on.
-        grain = (p + n) * (1 / history.size[rows] + 1 / labelled_rows[day])
+        row_weight = (p + n) * (1 / history.figure("n_effective_valid")[rows] + 1 / labelled_rows[day])
         auc = pairs / (p * n)
-        reach = catalogue.Z95 * np.sqrt(auc_variance(auc, p / grain, n / grain))
-        bands = {"roc_auc": auc, "roc_auc_low": np.maximum(auc - reach, 0), "roc_auc_high": np.minimum(auc + reach, 1)}
-        for name, hits, misses in (
-            ("precision", tp, fp),
-            ("recall", tp, fn),
-            ("accuracy", tp + tn, fp + fn),
-            ("f1", tp, fp + fn),
-        ):
-            bands |= intervals.wilson(name, hits, misses, hits * grain, misses * grain)
-        for end in ("f1_low", "f1_high"):
-            bands[end] = 2 * bands[end] / (1 + bands[end])  # F1 is this function of tp / (tp + fp + fn)
-    calibrated = np.where(labelled_rows[day] > 0, 1, np.nan)
-    expected = {name: values * calibrated for name, values in {"tp": tp, "fp": fp, "fn": fn, "tn": tn}.items()}
-    figures = {name: values * calibrated for name, values in bands.items()} | catalogue.ratios(expected, ESTIMATED[1:])
-    why = {"no earlier date has mature labels": np.isnan(calibrated)} | notes.empty_cells(expected)
-    return {**history.keys_of(rows), **figures, "note": notes.notes(why)}
+        reach = catalogue.Z95 * np.sqrt(auc_variance(auc, p / row_weight, n / row_weight))
+    expected = {
+        **{"tp": tp, "fp": fp, "fn": np.maximum(p - tp, 0), "tn": np.maximum(n - fp, 0)},
+        **{"roc_auc": auc, "roc_auc_low": np.maximum(auc - reach, 0), "roc_auc_high": np.minimum(auc + reach, 1)},
+        **{"row": rows, "row_weight": row_weight, "calibrated": calibrated},
+    }
+    return [_with_ratios(pl.DataFrame(expected, nan_to_null=True))]
+
+
+def _with_ratios(expected: pl.DataFrame) -> pl.DataFrame:
+    """Add the metrics of the expected confusion counts, their bands, and the note."""
+    tp, fp, fn, tn = map(pl.col, catalogue.COUNTS)
+    outcomes = {"precision": (tp, fp), "recall": (tp, fn), "accuracy": (tp + tn, fp + fn), "f1": (tp, fp + fn)}
+    weight = pl.col("row_weight")
+    shares = {name: (hits, misses, hits * weight, misses * weight) for name, (hits, misses) in outcomes.items()}
+    jaccard = pl.col("f1_low", "f1_high")  # so far the band of tp / (tp + fp + fn), of which F1 is a function
+    return intervals.with_wilson(expected, shares).with_columns(
+        jaccard * 2 / (jaccard + 1),
+        *(catalogue.ratio(name).alias(name) for name in ESTIMATED if name != "roc_auc"),
+        notes.note({"no earlier date has mature labels": ~pl.col("calibrated")} | notes.missing_classes()),
+    )
 
 
 def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:
@@ -94,40 +84,53 @@ def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:
     return variance
 
 
-def _positive_rates(counts: Rows, bins: range, history: History, days: Array, raw: bool) -> tuple[Array, Array]:
-    """[day, bin] rates, and how many labelled rows stand behind each day's."""
-    fit, starts, stops = _windows(history, days)
-    first_bin, width = bins.start, len(bins)
-    lane = np.full(len(history.day), -1, np.int32)
-    lane[history.whole[fit[starts[0] : stops[-1]]]] = np.arange(stops[-1] - starts[0])
-    place = (lane.take(counts["row"]) + 1) * width + counts["bin"] - first_bin
+def _positive_rates(history: History, days: Array, bins: Array) -> tuple[Array, Array]:
+    """[day, one of `bins`] rates, and how many labelled rows stand behind each day's.
 
-    def in_window(values: Array) -> Array:
-        running = np.bincount(place, values, (stops[-1] - starts[0] + 1) * width).reshape(-1, width).cumsum(axis=0)
-        sums: Array = np.subtract(running[stops - starts[0]], running[starts - starts[0]], dtype=float)
+    A day learns from the whole partitions of the last fully labelled days that it could have known at the time.
+    """
+    raw = bool(history.raw[days[0]])
+    usable = np.flatnonzero(history.covered & (history.raw == raw))
+    known_by = history.ordinals[days] - max(history.settings.labels.delay_days or 1, 1)
+    stops = np.searchsorted(history.ordinals[usable], known_by, side="right")
+    starts = np.maximum(stops - CALIBRATION_DATES, 0)
+    usable, starts, stops = usable[starts[0] : stops[-1]], starts - starts[0], stops - starts[0]
+    counts = history.read("score_counts", ["bin", "positives", "negatives"], usable, pl.col("slice") == "all")
+
+    labelled_bins = counts["bin"].to_numpy()
+    first_bin = labelled_bins.min(initial=bins[0])
+    width, own = int(labelled_bins.max(initial=bins[-1]) - first_bin) + 1, bins - first_bin
+    # The grid of [usable day, bin] opens with an empty line, so that a window is a difference of running sums.
+    place = (np.searchsorted(history.whole[usable], counts["row"].to_numpy()) + 1) * width + labelled_bins - first_bin
+
+    def in_window(name: str) -> Array:
+        grid = np.bincount(place, counts[name].to_numpy(), (len(usable) + 1) * width).reshape(-1, width)
+        running = grid.cumsum(axis=0, dtype=float)
+        sums: Array = running[stops] - running[starts]
         return sums
 
     def nearby(values: Array) -> Array:
-        running = np.pad(values, ((0, 0), (NEIGHBOURS + 1, NEIGHBOURS))).cumsum(axis=1)
-        sums: Array = running[:, 2 * NEIGHBOURS + 1 :] - running[:, : -2 * NEIGHBOURS - 1]
-        return sums
+        running: Array = np.pad(values, ((0, 0), (NEIGHBOURS + 1, NEIGHBOURS))).cumsum(axis=1)
+        return running[:, own + 2 * NEIGHBOURS + 1] - running[:, own]
 
-    positives = in_window(counts["positives"])
-    labelled = positives + in_window(counts["negatives"])
-    running_rows = np.append(0, history.overall("n_effective")[fit].cumsum())
+    positives = in_window("positives")
+    labelled = positives + in_window("negatives")
+    running_rows = np.append(0, history.overall("n_effective")[usable].cumsum())
     rows = running_rows[stops] - running_rows[starts]
     total = labelled.sum(axis=1, keepdims=True)
     one_row = np.where(total > 0, total / np.maximum(rows[:, None], 1), 1)
     # Where history has no such scores, they are taken at their word: as a probability, or as a logit.
-    edge = np.clip(score_edges(raw)[first_bin + 1 : first_bin + 1 + width], -30, 30 if raw else 1)
+    edge = np.clip(score_edges(raw)[bins + 1], -30, 30 if raw else 1)
     prior = 1 / (1 + np.exp(-edge)) if raw else edge
-    local = (nearby(positives) + prior * one_row / 10) / (nearby(labelled) + one_row / 10)
-    return np.minimum((positives + local * BORROWED_ROWS * one_row) / (labelled + BORROWED_ROWS * one_row), 1), rows
+    local = (nearby(positives) + prior * PRIOR_ROWS * one_row) / (nearby(labelled) + PRIOR_ROWS * one_row)
+    rates = (positives[:, own] + local * BORROWED_ROWS * one_row) / (labelled[:, own] + BORROWED_ROWS * one_row)
+    return np.minimum(rates, 1, order="C"), rows
 
 
-def _share_above(thresholds: Array, first_bin: int, width: int, raw: bool) -> Array:
-    """[day, bin]: a threshold inside a bin divides it in proportion."""
-    edges = np.clip(score_edges(raw)[first_bin : first_bin + width + 1], -1e300, 1e300)
+def _share_above(history: History, days: Array, bins: Array) -> Array:
+    """[day, one of `bins`]: the share that is predicted positive. A threshold inside a bin divides it in proportion."""
+    edges = np.clip(score_edges(bool(history.raw[days[0]])), -1e300, 1e300)
+    low, high = edges[bins], edges[bins + 1]
     with np.errstate(over="ignore"):
-        share: Array = np.clip((edges[1:] - thresholds[:, None]) / np.diff(edges), 0, 1)
+        share: Array = np.clip((high - history.overall("threshold")[days, None]) / (high - low), 0, 1)
     return share

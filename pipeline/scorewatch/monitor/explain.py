@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from scorewatch.arrow import frame_of
-from scorewatch.config.settings import Settings
+from scorewatch.arrays import Array
+from scorewatch.config.settings import Settings, TaskKind
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.monitor.history import History
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP
-from scorewatch.rows import Array
 
 # Each is a mean over some of the rows: this is their weight.
 MEANS = {
@@ -32,14 +31,17 @@ def explain(
     metric: str | None = None,
     slices: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """By whichever of `slices` (or of all stored) concentrates the change most in one group."""
+    """Each group's part in the metric's change on `date`, largest first.
+
+    The groups are those of whichever of `slices` (or of all stored) concentrates the change most in one group.
+    """
     history = History(file_set, model, settings)
     if date not in history.dates:
         raise UsageError(f"{model} has no results for {date}. `scorewatch status` shows what is stored.")
     day = history.dates.index(date)
-    thresholds = history.overall("threshold")
-    metric = metric or ("accuracy" if np.isnan(thresholds[day]) else "roc_auc")
-    if np.isnan(thresholds[day]) and metric not in ("accuracy", "log_loss", "brier"):
+    several_classes = history.kinds[day] is TaskKind.MULTICLASS
+    metric = metric or ("accuracy" if several_classes else "roc_auc")
+    if several_classes and metric not in ("accuracy", "log_loss", "brier"):
         raise UsageError(
             f"{model} has several classes, and a mean over classes cannot be split. Use accuracy, log_loss or brier."
         )
@@ -47,11 +49,11 @@ def explain(
         raise UsageError(
             f"Cannot explain {metric!r}{suggestion(metric, EXPLAINABLE)}. Choose from: {', '.join(EXPLAINABLE)}."
         )
-    baseline = next(era.labelled_baseline for era in history.eras if day in era.days)
+    baseline = next(period.labelled_baseline for period in history.periods if day in period.days)
     reference = [history.dates[other] for other in baseline if other < day or day < baseline[0]]
     if not reference:
         raise ScorewatchError(f"{model} has no labelled baseline date before {date} to compare it with.")
-    if metric in FORMULAS.keys() - {"positive_rate"} and np.ptp(thresholds[[*baseline, day]]) > 0:
+    if metric in FORMULAS.keys() - {"positive_rate"} and np.ptp(history.overall("threshold")[[*baseline, day]]) > 0:
         raise ScorewatchError(
             f"The threshold of {model} has changed since its baseline, so {metric} is not comparable."
         )
@@ -91,7 +93,9 @@ def _split(rows: pl.DataFrame, metric: str) -> pl.DataFrame | None:
         return None
     context = {"share_before": shares[0], "share_after": shares[1], "value_before": values[0], "value_after": values[1]}
     parts = pl.concat(
-        keys.with_columns(part=pl.lit(name)).hstack(frame_of({"contribution": contribution} | context))
+        keys.with_columns(part=pl.lit(name)).hstack(
+            pl.DataFrame({"contribution": contribution} | context, nan_to_null=True)
+        )
         for name, contribution in (("within", within), ("mix", mix))
     )
     overall = {"before": float(whole[0]), "after": float(whole[1]), "change": float(whole[1] - whole[0])}

@@ -26,6 +26,7 @@ VERDICT = pl.Schema(
 
 
 def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.DataFrame:
+    """One row of `VERDICT` for each gate, model and group. `only` limits the models."""
     if not config.gates:
         raise UsageError('There are no gates. Add one to the config:\n[[gates]]\nmetric = "roc_auc"\nmin = 0.75')
     figures = [name for name, dtype in TABLES["metrics"].schema.items() if dtype.is_numeric()]
@@ -85,7 +86,7 @@ def _mature_dates(history: History) -> set[dt.date]:
     if not mature.any() and (delay := history.settings.labels.delay_days) is not None:
         # A history shorter than the delay can only be told mature by the clock.
         mature = history.covered & (history.ordinals <= dt.datetime.now(dt.UTC).toordinal() - delay)
-    return {date for date, ripe in zip(history.dates, mature) if ripe}
+    return {date for date, is_mature in zip(history.dates, mature) if is_mature}
 
 
 def _slice_of(gate: Gate) -> str:

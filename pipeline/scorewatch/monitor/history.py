@@ -1,178 +1,169 @@
-"""One model's stored metrics as arrays, and what counts as normal on each of its dates."""
+"""One model's stored metrics, its baselines, and which of its dates have all their labels.
+
+The numeric routines of this package index arrays by three numbers, all given here. A `day` is a date's place among
+the model's dates. A `group` is a slice value's place among its groups, where 0 is the whole partition. A `row` is a
+place in `History.metrics`, which stands for one day and one group.
+"""
 
 import datetime as dt
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 
-from scorewatch.config.settings import Settings
-from scorewatch.metrics.groups import ALL
+from scorewatch.arrays import Array
+from scorewatch.config.settings import Settings, TaskKind
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import GROUP, TABLES
-from scorewatch.rows import Array, keep, run_bounds
-from scorewatch.sheets import EPOCH, Coded, Sheet, Text, constant, numbers, stacked, text, text_of
+from scorewatch.results.tables import GROUP
 
-BASELINE_DATES = 14
+BASELINE_DATES = 14  # two of each weekday
+# The columns of `metrics` that alert rules and estimates can use.
 FIGURES = (
-    *("n_rows", "n", "n_unlabelled", "n_invalid", "n_effective", "label_coverage", "threshold"),
-    *("n_effective_rarest", "n_effective_valid"),
+    *("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage", "threshold"),
+    *("n_effective", "n_effective_rarest", "n_effective_valid"),
     *("positive_rate", "mean_score", "accuracy", "roc_auc", "roc_auc_se"),
 )
+# How far a date's label coverage may fall short of the usual, for the date still to count as fully labelled.
+CHANCE_DEVIATIONS = 5  # standard errors, so that chance alone never holds a date back
+COVERAGE_WOBBLE = 0.15  # of the labelled or the unlabelled share, whichever is smaller: sampling rates vary
+HARMLESS_SHARE = 0.05  # of the rarest class, which would hardly move if all the missing labels were its own
+STEADY_ALLOWANCE = 10  # times that, where the shortfall has lasted: it is no longer labels on their way
 
 
-class Era(Struct, frozen=True):
-    """Consecutive dates that share a baseline. All four fields number the model's dates."""
+class BaselinePeriod(Struct, frozen=True):
+    """Consecutive days that are judged against the same baseline."""
 
     days: Array
     baseline: Array
     labelled_baseline: Array  # differs where labels began later than predictions
-    complete: bool  # whether a date has come after the baseline
+
+    @property
+    def complete(self) -> bool:
+        """Whether a day has come after the baseline, so that there is something to judge."""
+        return bool(len(self.baseline) and self.baseline[-1] < self.days[-1])
 
     def after(self, baseline: Array) -> Array:
         return self.days[self.days > baseline[-1]] if len(baseline) else self.days[:0]
 
 
 class History:
+    """What is stored of one model. `file_set` holds that model's files alone."""
+
     def __init__(self, file_set: FileSet, model: str, settings: Settings) -> None:
         self.model, self.settings, self._file_set = model, settings, file_set
-        columns = ["date", *GROUP, "score_type", *FIGURES]
-        self._stored = stored = stacked(list(file_set.sheets("metrics", columns)) or [TABLES["metrics"].sheet([])])
-        slicings, values = (text(stored, name) for name in GROUP)
-        # Groups are numbered with the whole partition first, and in each slicing the null group.
-        self._slicing_ranks = _ranks(sorted({*slicings.values}, key=lambda name: (name != ALL, name)))
-        self._value_ranks = _ranks([None, *sorted({value for value in values.values if value is not None})])
-        self._keys, first, group = np.unique(self._key(slicings, values), return_index=True, return_inverse=True)
-        self.slicing = Coded(self._keys // len(self._value_ranks), list(self._slicing_ranks))  # of each group
-        self.slice_value = text_of(values.take(first).tolist())
-        days = numbers(stored, "date").astype(np.int32)
-        self._order = np.lexsort((group, days))
-        self.group: Array = group.take(self._order)
-        self.whole = np.flatnonzero(self.group == 0)  # each date's row for the whole partition
-        self.day = np.cumsum(self.group == 0) - 1
-        self._days = days.take(self._order[self.whole])
-        self.ordinals = self._days.astype(np.int64) + EPOCH.toordinal()
-        self.dates = list(map(dt.date.fromordinal, self.ordinals.tolist()))
-        self.raw = np.array(
-            [kind == "raw" for kind in text(stored, "score_type").take(self._order[self.whole]).tolist()], bool
-        )
+        stored = file_set.read("metrics", ["date", *GROUP, "score_type", "settings", *FIGURES])
+        slices = pl.Enum(sorted(stored["slice"].unique(), key=lambda name: (name != "all", name)))
+        values = pl.Enum(stored["slice_value"].unique().drop_nulls().sort())
+        # One integer stands for a date and a group, and sorts as they do. A slice's null group comes first.
+        per_slice = len(values.categories) + 1
+        per_date = len(slices.categories) * per_slice
+        slice_, value = pl.col("slice").cast(slices), pl.col("slice_value").cast(values)
+        self._key = (
+            pl.col("date").cast(pl.Int64) * per_date
+            + slice_.to_physical().cast(pl.Int64) * per_slice
+            + value.to_physical().cast(pl.Int64).fill_null(-1)
+            + 1
+        ).alias("key")
+        self.metrics = stored.with_columns(slice_, value, self._key, model=pl.lit(model, pl.Enum([model]))).sort("key")
+        self._keys = self.metrics["key"].to_numpy()
 
-    def _key(self, slicings: Text, values: Text) -> Array:
-        slicing, value = (
-            np.fromiter(map(ranks.get, column.values, itertools.repeat(0)), np.int64).take(column.codes)
-            for column, ranks in ((slicings, self._slicing_ranks), (values, self._value_ranks))
-        )
-        return slicing * len(self._value_ranks) + value
+        group_keys, first_rows, self.group = np.unique(self._keys % per_date, return_index=True, return_inverse=True)
+        self.groups = self.metrics[GROUP][first_rows]
+        self.slicing = group_keys // per_slice  # of each group: a number that the groups of one slice column share
+        self.day = np.cumsum(self.group == 0) - 1  # of each row, as is `group`
+        self.whole = np.flatnonzero(self.group == 0)  # of each day: its row for the whole partition
+        self.dates: list[dt.date] = self.metrics["date"].gather(self.whole).to_list()
+        self.ordinals = np.array([date.toordinal() for date in self.dates], np.int64)
+        self.raw = self.metrics["score_type"].gather(self.whole).to_numpy() == "raw"
 
     def figure(self, name: str) -> Array:
-        return numbers(self._stored, name).astype(float, copy=False).take(self._order)
-
-    def name_of(self, group: int) -> tuple[str, str | None]:
-        return str(self.slicing[group]), self.slice_value[group]
+        """One of the `FIGURES` for each row, with NaN where it is undefined."""
+        return self.metrics[name].to_numpy().astype(float, copy=False)
 
     def overall(self, name: str) -> Array:
+        """One of the `FIGURES` for each day's whole partition."""
         return self.figure(name)[self.whole]
 
     @cached_property
-    def size(self) -> Array:
-        return self.figure("n_effective_valid")
+    def kinds(self) -> list[TaskKind]:
+        """The kind of task on each day. A date whose input is gone keeps the kind that it was computed as."""
+        kinds = self._file_set.task_kinds()
+        return [kinds[made_by] for made_by in self.metrics["settings"].gather(self.whole).to_list()]
 
-    def beside(self, table: str, columns: Iterable[str], wanted: Array) -> Iterator[Sheet]:
-        """Another table's rows for the `wanted` rows of `metrics`, file by file, with `row` in place of the keys."""
-        keys = ["date", *GROUP]
-        dates = [self.dates[day] for day in np.flatnonzero(np.bincount(self.day[wanted])).tolist()]
-        for sheet in self._file_set.sheets(table, [*keys, *columns], dates):
-            sheet["row"] = row = self._rows_of({key: sheet.pop(key) for key in keys})
-            yield sheet if wanted[row.min() : row.max() + 1].all() else keep(sheet, wanted.take(row))
+    def read(
+        self, table: str, columns: Sequence[str | pl.Expr], days: Array | Sequence[int], where: pl.Expr | None = None
+    ) -> pl.DataFrame:
+        """Some days of another table, with the `row` that each belongs to in place of its date and group."""
+        frame = self._file_set.read(table, [self._key, *columns], [self.dates[day] for day in days], where)
+        # A group's bins are stored together, so each run of equal keys is looked up once.
+        runs = frame.drop_in_place("key").rle().struct.unnest()
+        rows = np.searchsorted(self._keys, runs["value"].to_numpy()).astype(np.int32)
+        return frame.hstack([pl.Series("row", rows.repeat(runs["len"].to_numpy()))])
 
-    def _rows_of(self, sheet: Sheet) -> Array:
-        days, names = numbers(sheet, "date"), [text(sheet, name) for name in GROUP]
-        runs = run_bounds(days, *(name.codes for name in names))  # keys mostly come in runs
-        starts = runs[:-1]
-        day = np.searchsorted(self._days, days.take(starts))
-        group = np.searchsorted(self._keys, self._key(*(name.take(starts) for name in names)))
-        rows = np.searchsorted(self._places, day * len(self.slicing) + group)
-        return rows.astype(np.int32).repeat(np.diff(runs))
-
-    @cached_property
-    def _places(self) -> Array:
-        places: Array = self.day * len(self.slicing) + self.group
-        return places
-
-    def keys_of(self, rows: Array) -> Sheet:
-        group = self.group.take(rows)
-        return {
-            "model": constant(self.model, len(rows)),
-            "date": self._days.take(self.day.take(rows)),
-            "slice": self.slicing.take(group),
-            "slice_value": self.slice_value.take(group),
-        }
+    def with_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with the model, date and group of each `row`, ready to be stored."""
+        return frame.hstack(self.metrics[["model", "date", *GROUP]][frame["row"]])
 
     @cached_property
-    def eras(self) -> list[Era]:
+    def periods(self) -> list[BaselinePeriod]:
         """A new one opens at each accepted new normal, and where scores change their scale."""
         accepted = np.searchsorted(self.ordinals, [date.toordinal() for date in self.settings.alerts.new_normal])
-        opens = sorted({0, len(self.dates), *accepted.tolist(), *(np.flatnonzero(np.diff(self.raw)) + 1).tolist()})
-        chosen, labelled = self.settings.drift.baseline, self.overall("n") > 0
-        eras = []
-        for start, stop in itertools.pairwise(opens):
-            days = np.arange(start, stop)
-            baseline, with_labels = days[:BASELINE_DATES], days[labelled[days]][:BASELINE_DATES]
-            if chosen:
-                inside = days[[chosen.first <= self.dates[day] <= chosen.last for day in days]]
-                if len(inside) or self.dates[stop - 1] < chosen.first:
-                    baseline = inside
-                    with_labels = inside[labelled[inside]] if labelled[inside].any() or not len(inside) else with_labels
-            eras.append(Era(days, baseline, with_labels, bool(len(baseline) and baseline[-1] < stop - 1)))
-        return eras
+        rescaled = np.flatnonzero(np.diff(self.raw)) + 1
+        bounds = sorted({0, len(self.dates), *accepted.tolist(), *rescaled.tolist()})
+        return [self._period(np.arange(start, stop)) for start, stop in itertools.pairwise(bounds)]
 
-    def blind_spots(self) -> list[str]:
-        """What is configured but cannot raise an alert."""
-        era, chosen = self.eras[-1], self.settings.drift.baseline
-        if chosen and not any(chosen.first <= date <= chosen.last for date in self.dates):
-            return [f"its baseline, {chosen.first} to {chosen.last}, holds none of its dates"]
-        latest, usual = (
-            self.slicing.codes[self.group[np.isin(self.day, days)]] for days in (era.days[-1:], era.baseline)
-        )
-        lacking = [str(self.slicing.values[code]) for code in set(latest.tolist()) - set(usual.tolist())]
-        return [f"its baseline lacks the slice {name!r}" for name in sorted(lacking)]
+    def _period(self, days: Array) -> BaselinePeriod:
+        """The configured baseline holds for the periods up to it. Later ones take their own first dates."""
+        chosen, labelled = self.settings.drift.baseline, self.overall("n") > 0
+        first_labelled = days[labelled[days]][:BASELINE_DATES]
+        if chosen:
+            inside = days[[chosen.first <= self.dates[day] <= chosen.last for day in days]]
+            if len(inside):
+                return BaselinePeriod(
+                    days, inside, inside[labelled[inside]] if labelled[inside].any() else first_labelled
+                )
+            if self.dates[days[-1]] < chosen.first:
+                return BaselinePeriod(days, days[:0], days[:0])
+        return BaselinePeriod(days, days[:BASELINE_DATES], first_labelled)
 
     @cached_property
     def usual_coverage(self) -> Array:
-        """The share of rows that end up labelled, told from the better-covered dates of each baseline."""
+        """For each day, the share of rows that end up labelled: the upper quartile of its baseline's dates."""
         coverage, usual = self.overall("label_coverage"), np.full(len(self.dates), np.nan)
-        for era in self.eras:
-            known = np.sort(
-                coverage[era.labelled_baseline] if len(era.labelled_baseline) else np.nan_to_num(coverage[era.days])
-            )
-            usual[era.days] = known[len(known) * 3 // 4]
+        for period in self.periods:
+            if len(period.labelled_baseline):
+                known = coverage[period.labelled_baseline]
+            else:
+                known = np.nan_to_num(coverage[period.days])
+            usual[period.days] = _upper_quartile(known)
         return usual
 
     @cached_property
     def covered(self) -> Array:
-        """Whether each date has as many of its labels as dates usually get."""
+        """Whether each day has as many of its labels as days usually get."""
         usual, n = self.usual_coverage, self.overall("n")
         coverage = np.nan_to_num(self.overall("label_coverage"))
-        chance = 5 * np.sqrt(usual * (1 - usual) / np.maximum(n + self.overall("n_unlabelled"), 1))
+        chance = CHANCE_DEVIATIONS * np.sqrt(usual * (1 - usual) / np.maximum(n + self.overall("n_unlabelled"), 1))
         rarest = self.overall("n_effective_rarest") / np.maximum(self.overall("n_effective"), 1)
-        # So few that the rarest class would hardly notice if all were its own.
-        harmless = 0.05 * rarest * usual
-        # A small shortfall that has been the same for two weeks is how things are now, not labels on their way.
-        lately = np.lib.stride_tricks.sliding_window_view(np.append(np.ones(BASELINE_DATES), coverage), BASELINE_DATES)
-        steady = np.sort(lately[:-1])[:, BASELINE_DATES * 3 // 4] - coverage <= harmless + chance
-        tolerated = np.maximum(0.15 * np.minimum(usual, 1 - usual), np.where(steady, 10, 1) * harmless)
+        harmless = HARMLESS_SHARE * rarest * usual
+        padded = np.append(np.ones(BASELINE_DATES), coverage)
+        days_before = np.lib.stride_tricks.sliding_window_view(padded, BASELINE_DATES)[:-1]
+        steady = _upper_quartile(days_before) - coverage <= harmless + chance
+        wobble = COVERAGE_WOBBLE * np.minimum(usual, 1 - usual)
+        tolerated = np.maximum(wobble, np.where(steady, STEADY_ALLOWANCE, 1) * harmless)
         return np.where(n > 0, coverage >= usual - chance - tolerated, False)
 
     @cached_property
     def mature(self) -> Array:
-        """Until its labels are mature a date is biased, since one class's labels come sooner than the other's."""
+        """Whether each day's labels are in. Until then it is biased, as one class's labels come before the other's."""
         delay = self.settings.labels.delay_days
         if delay is None:
             return self.covered
         return np.where(self.overall("n") > 0, self.ordinals <= self.ordinals[-1] - delay, False)
 
 
-def _ranks(names: list[str | None]) -> dict[str | None, int]:
-    return {name: rank for rank, name in enumerate(names)}
+def _upper_quartile(values: Array) -> Array:
+    return np.sort(values)[..., values.shape[-1] * 3 // 4]

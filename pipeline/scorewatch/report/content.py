@@ -1,24 +1,20 @@
 """What the page is told of one model: aggregates only, cut to an allowance."""
 
 import contextlib
-from operator import itemgetter
 from typing import Any
 
-import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from scorewatch.arrow import frame_of
-from scorewatch.config.settings import Settings
+from scorewatch.config.settings import Settings, TaskKind
 from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
 from scorewatch.monitor.explain import EXPLAINABLE, explain
 from scorewatch.monitor.history import History
-from scorewatch.monitor.news import incidents_of, openness
+from scorewatch.monitor.tracking import incidents_of, is_open
 from scorewatch.report import counts
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import ESTIMATED, GROUP, TABLES, Record
-from scorewatch.sheets import numbers
+from scorewatch.results.tables import ESTIMATED, GROUP
 
 WITH_INTERVALS = [
     f"{name}{end}" for name in ("roc_auc", "precision", "recall", "accuracy") for end in ("", "_low", "_high")
@@ -29,15 +25,20 @@ COVERAGE_DATES = 28
 
 
 class Allowance(Struct, frozen=True):
+    """How much of the page one model may fill."""
+
     rows: int  # of `metrics`
     counts: int  # of score bins or confusion cells
 
 
 def columns(frame: pl.DataFrame) -> dict[str, list[Any]]:
+    """A frame as the page's scripts take it: a list for each column, rounded to what is shown."""
     return frame.with_columns(pl.col(pl.Float64).round(4)).to_dict(as_series=False)
 
 
 class ModelContent:
+    """One model's part of the page. Shown groups and dates are numbered, as `group` and `day`."""
+
     def __init__(
         self, file_set: FileSet, model: str, settings: Settings, selection: Selection, allowance: Allowance
     ) -> None:
@@ -51,15 +52,16 @@ class ModelContent:
         ]
         # Counts on two scales do not add up, so only the latest scale is shown.
         shown = [day for day in chosen if history.raw[day] == history.raw[chosen[-1]]][-max(allowance.rows, 30) :]
+        self._days = shown
         self.dates = [history.dates[day] for day in shown]
         self.mature = [bool(history.mature[day]) for day in shown]
         if len(shown) < len(chosen):
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
-        self.alerts, is_open = file_set.read("alerts").filter(selection.condition()), openness(history)
-        incidents: list[Record] = [
-            incident | {"open": is_open(incident)} for incident in incidents_of(self.alerts.to_dicts())
-        ]
-        self.incidents = sorted(incidents, key=itemgetter("open", "date"), reverse=True)[:LISTED_INCIDENTS]
+        self.alerts = file_set.read("alerts").filter(selection.condition())
+        incidents = incidents_of(self.alerts).with_columns(open=is_open(history))
+        self.incidents = (
+            incidents.sort("open", "date", descending=True, maintain_order=True).head(LISTED_INCIDENTS).to_dicts()
+        )
         metrics = file_set.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)
@@ -82,18 +84,15 @@ class ModelContent:
 
     def _cells(self, table: str, columns: list[str]) -> pl.DataFrame:
         """A long table's rows for what is shown, with `group` and `day`."""
-        history = self.history
-        shown = {name: number for number, name in enumerate(self.groups.select(GROUP).rows())}
-        days = {date: number for number, date in enumerate(self.dates)}
-        group = np.array([shown.get(history.name_of(one), -1) for one in range(len(history.slicing))])[history.group]
-        day = np.array([days.get(date, -1) for date in history.dates])[history.day]
-        parts = [TABLES[table].frame().select(*columns, group=pl.lit(0, pl.Int64), day=pl.lit(0, pl.Int64))]
-        for sheet in history.beside(table, columns, (group >= 0) & (day >= 0)):
-            row = numbers(sheet, "row")
-            parts.append(frame_of(sheet | {"group": group.take(row), "day": day.take(row)}).drop("row"))
-        return pl.concat(parts, how="vertical_relaxed")
+        rows = self.history.metrics.select("date", pl.col(GROUP).cast(pl.String)).with_row_index("row")
+        places = self._numbered(rows).select(pl.col("row").cast(pl.Int32), pl.col("group", "day").cast(pl.Int64))
+        # This keeps the values that are not shown out of memory. The join drops those that another slice shares.
+        shown = pl.col("slice_value").is_in(self.groups["slice_value"].implode(), nulls_equal=True)
+        cells = self.history.read(table, columns, self._days, shown)
+        return cells.join(places, on="row", maintain_order="left").drop("row")
 
     def summary(self) -> dict[str, Any]:
+        """What the list of models shows."""
         whole = self.metrics.filter(group=0)
         judged = whole.filter(pl.Series(self.mature, dtype=pl.Boolean))
         latest = (judged if judged.height else whole).tail(1).select("date", "n", "note", *FIGURES)
@@ -107,6 +106,7 @@ class ModelContent:
         }
 
     def detail(self) -> dict[str, Any]:
+        """What the model's own view shows."""
         if not self.dates:
             return {"dates": [], "groups": [], "incidents": self._incidents(), "left_out": []}
         bounds = [f"{name}{end}" for name in ESTIMATED for end in ("", "_low", "_high")]
@@ -120,7 +120,7 @@ class ModelContent:
         if drift.height > 3 * self.allowance.rows:
             drift = drift.filter(group=0)
             self.left_out.append("drift within slices")
-        two_classes = self.metrics["threshold"].null_count() < self.metrics.height
+        two_classes = any(self.history.kinds[day] is TaskKind.BINARY for day in self._days)
         build = counts.of_scores if two_classes else counts.of_classes
         pooled, left_out = build(self.file_set, self._cells, self.metrics, self.allowance.counts)
         return {
@@ -145,11 +145,12 @@ class ModelContent:
         for incident in explainable[:EXPLAINED_INCIDENTS]:
             with contextlib.suppress(ScorewatchError):
                 by = [] if incident["slice"] == "all" else [incident["slice"]]
-                ripe = (date for date, mature in zip(self.dates, self.mature) if mature)
+                mature_dates = (date for date, mature in zip(self.dates, self.mature) if mature)
                 date = max(
-                    (date for date in ripe if incident["since"] <= date <= incident["date"]), default=incident["date"]
+                    (date for date in mature_dates if incident["since"] <= date <= incident["date"]),
+                    default=incident["date"],
                 )
                 parts = explain(self.file_set, self.model, self.settings, date, incident["metric"], by)
                 incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
-                incident["rest"] = float(np.sum(parts["contribution"].to_numpy()[EXPLAINED_PARTS:]))
+                incident["rest"] = parts["contribution"][EXPLAINED_PARTS:].sum()
         return self.incidents

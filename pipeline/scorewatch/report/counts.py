@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scorewatch.metrics.adding import sums_where_filled
+from scorewatch.arrays import Array, sums_where_filled
 from scorewatch.metrics.catalogue import COUNTS
-from scorewatch.metrics.edges import DECILES, score_edges
 from scorewatch.results.files import FileSet
-from scorewatch.rows import Array
+from scorewatch.score_bins import DECILES, score_edges
 
 SPANS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 FEWEST_GROUPS = 30  # before slices are left out, spans grow longer until this many fit
@@ -20,6 +19,7 @@ Pooled = tuple[dict[str, Any], list[str]]  # and what was left out
 
 
 def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
+    """The score bins of a two-class model, from which the page draws curves and counts at any threshold."""
     sums = ["positives", "negatives", "unlabelled", "score_sum"]
     bins, only = read("score_counts", ["bin", "only_score", *sums]), pl.col("only_score")
     edges = bins.group_by("bin").agg(tied=~only.has_nulls() & (only.min() == only.max())).sort("bin")
@@ -46,6 +46,7 @@ def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance:
 
 
 def of_classes(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
+    """The confusion cells of a model with several classes."""
     latest = metrics.sort(pl.col("n") > 0, "date")["date"][-1]
     classes = file_set.read("class_metrics", dates=[latest], where=pl.col("slice") == "all").sort("position")
     cells = read("confusion", ["actual", "predicted", "weight"])
@@ -76,8 +77,12 @@ def _fitted(cells: pl.DataFrame, metrics: pl.DataFrame, allowance: int) -> tuple
         kept = max(int(np.searchsorted(sizes, allowance, side="right")), 1)
         if kept >= min(groups, FEWEST_GROUPS) and sizes[0] <= allowance:
             break
-    left_out = [f"curves and matrices for ranges finer than a {name}"] * (name != "day")
-    return spans, kept, left_out + [f"curves and matrices for the {groups - kept:,} smallest slices"] * (kept < groups)
+    left_out = []
+    if name != "day":
+        left_out.append(f"curves and matrices for ranges finer than a {name}")
+    if kept < groups:
+        left_out.append(f"curves and matrices for the {groups - kept:,} smallest slices")
+    return spans, kept, left_out
 
 
 def _spanned(rows: pl.DataFrame, span_of_day: Array, groups: int) -> pl.DataFrame:
@@ -85,6 +90,7 @@ def _spanned(rows: pl.DataFrame, span_of_day: Array, groups: int) -> pl.DataFram
 
 
 def _pooled(cells: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
+    """The sums for each group, span and cell, in that order. Unlike a `group_by`, it adds in a fixed order."""
     keys = [cells[name].to_numpy() for name in ("group", "span", "cell")]
     shape = [int(key.max(initial=0)) + 1 for key in keys]
     terms = (cells[name].to_numpy() for name in sums)

@@ -27,6 +27,7 @@ SCRIPTS = ("dom.js", "charts.js", "fleet.js", "threshold.js", "classes.js", "tim
 
 
 def render(config: Config, selection: Selection) -> str:
+    """The page as HTML. If it would pass `SIZE_LIMIT`, each model's allowance shrinks until it fits."""
     file_set = Store.existing(config.output).file_set
     partitions, definitions = file_set.read("partitions"), dict(file_set.read("settings").iter_rows())
     require_models(selection, set(partitions["model"]))
