@@ -12,6 +12,7 @@ import pytest
 
 import scorewatch
 from scorewatch.job import books, nightly
+from scorewatch.monitor import review, rules
 from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
 
 ONSET, DAYS = 20, 26
@@ -299,3 +300,22 @@ def test_what_cannot_be_watched_is_said(run, caplog):
     assert "lacks the feature 'amount'" in caplog.text
     run(drift={"baseline": {"from": day(365), "to": day(370)}})
     assert "holds none of its dates" in caplog.text
+
+
+def test_a_listed_rule_raises_its_alerts(run, monkeypatch):
+    def mean_score(panel):
+        score, size = panel.figures("mean_score", "n_effective")
+        yield rules.Signal("drift", "mean_score", lambda _: "The mean score", score, 0.25 / size, effect=0.05)
+
+    monkeypatch.setattr(review, "RULES", (mean_score,))
+    history(lambda frame: frame.with_columns(pl.col("score").sqrt()))
+    run()
+    assert incidents() == {("drift", "mean_score", "all", day(ONSET))}
+    assert stored("alerts")["message"][0].startswith("m: the mean score rose to ")
+
+
+def test_dates_keep_the_kind_of_task_that_they_were_computed_as(run):
+    for date in range(3):
+        put(many_classes(seed=date), date)
+    run(classes=CLASSES, drift={"features": []})
+    assert scorewatch.explain("m", day(2), {})["metric"][0] == "accuracy"  # though this config names no classes

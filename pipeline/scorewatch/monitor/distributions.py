@@ -33,14 +33,16 @@ class Distribution(Struct, frozen=True):
         return len(self.categories or ()) if self.positions is None else len(self.positions)
 
 
-def of_score(history: History, days: Array, raw: bool) -> Distribution | None:
-    """The scores of labelled and unlabelled rows together, each row's bins falling. Several classes have none."""
+def score_counts(history: History, days: Array, where: pl.Expr | None = None) -> pl.DataFrame:
+    """The `bin`, `positives`, `negatives` and whole `weight` of each `row` on some days, each row's bins falling."""
     weight = pl.col("positives") + pl.col("negatives")
     if history.overall("n_unlabelled")[days].any():
         weight += pl.col("unlabelled")
-    counts = history.read("score_counts", ["bin", weight.alias("weight")], days)
-    if counts.is_empty():
-        return None
+    return history.read("score_counts", ["bin", "positives", "negatives", weight.alias("weight")], days, where)
+
+
+def of_score(counts: pl.DataFrame, raw: bool) -> Distribution:
+    """The scores of labelled and unlabelled rows together, from some `score_counts`."""
     row, bins, weights = (counts[name].to_numpy() for name in ("row", "bin", "weight"))
     occupied, edges = np.bincount(bins) > 0, score_edges(raw)
     column, kept = (occupied.cumsum(dtype=np.int32) - 1).take(bins), np.flatnonzero(occupied)
@@ -50,6 +52,8 @@ def of_score(history: History, days: Array, raw: bool) -> Distribution | None:
 
 def of_features(history: History, days: Array) -> Iterator[Distribution]:
     """Each feature that `feature_counts` holds for any of the days, in order of name."""
+    if not history.holds("feature_counts"):
+        return
     # A bin stands at its edge nearer zero, which is where whole numbers lie.
     position = pl.when(pl.col("value_low") >= 0).then("value_low").otherwise("value_high").alias("position")
     counts = history.read("feature_counts", ["feature", "category", position, "mean", "weight"], days)

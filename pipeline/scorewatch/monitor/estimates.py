@@ -8,7 +8,7 @@ import polars as pl
 
 from scorewatch.arrays import Array, run_bounds, sums_before
 from scorewatch.metrics import catalogue, intervals, notes
-from scorewatch.monitor.distributions import Distribution
+from scorewatch.monitor.distributions import Distribution, score_counts
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
 from scorewatch.score_bins import score_edges
@@ -20,8 +20,11 @@ PRIOR_ROWS = 0.1  # how many the score itself counts for, so that it matters onl
 ROWS_AT_ONCE = 500  # of `metrics`: their bins stay in the processor's cache
 
 
-def estimate(scores: Distribution, history: History, days: Array) -> list[pl.DataFrame]:
-    """Rows of `estimates` for consecutive `days`, with `row` in place of their keys. `scores` may cover more days."""
+def estimate(scores: Distribution, counts: pl.DataFrame, history: History, days: Array) -> list[pl.DataFrame]:
+    """Rows of `estimates` for consecutive `days`, with `row` in place of their keys.
+
+    `scores` is the distribution of `counts`, which are the `score_counts` of those days and perhaps of others.
+    """
     assert scores.bins is not None
     row, column, weight = scores.row, scores.column, scores.weight
     wanted = (history.day >= days[0]) & (history.day <= days[-1])
@@ -30,7 +33,7 @@ def estimate(scores: Distribution, history: History, days: Array) -> list[pl.Dat
         row, column, weight = row.take(kept), column.take(kept), weight.take(kept)
     if not len(row):
         return []
-    rates, labelled_rows = _positive_rates(history, days, scores.bins)
+    rates, labelled_rows = _positive_rates(history, days, scores.bins, counts)
     above = _share_above(history, days, scores.bins)
     starts = run_bounds(row)
     rows = row.take(starts[:-1])
@@ -48,8 +51,7 @@ def estimate(scores: Distribution, history: History, days: Array) -> list[pl.Dat
         return [np.add.reduceat(term, bounds[:-1]) for term in terms]
 
     sums = np.hstack([expected_sums(first) for first in range(0, len(rows), ROWS_AT_ONCE)])
-    calibrated = labelled_rows[day] > 0
-    pairs, tp, fp, p, n = np.where(calibrated, sums, np.nan)
+    pairs, tp, fp, p, n = np.where(labelled_rows[day] > 0, sums, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         # The weight of one row's worth of chance: the labels to come are a sample, and so were those calibrated on.
         row_weight = (p + n) * (1 / history.figure("n_effective_valid")[rows] + 1 / labelled_rows[day])
@@ -58,9 +60,9 @@ def estimate(scores: Distribution, history: History, days: Array) -> list[pl.Dat
     expected = {
         **{"tp": tp, "fp": fp, "fn": np.maximum(p - tp, 0), "tn": np.maximum(n - fp, 0)},
         **{"roc_auc": auc, "roc_auc_low": np.maximum(auc - reach, 0), "roc_auc_high": np.minimum(auc + reach, 1)},
-        **{"row": rows, "row_weight": row_weight, "calibrated": calibrated},
+        **{"row": rows, "row_weight": row_weight},
     }
-    return [_with_ratios(pl.DataFrame(expected, nan_to_null=True))]
+    return [_with_ratios(pl.DataFrame([pl.Series(*column, nan_to_null=True) for column in expected.items()]))]
 
 
 def _with_ratios(expected: pl.DataFrame) -> pl.DataFrame:
@@ -73,7 +75,7 @@ def _with_ratios(expected: pl.DataFrame) -> pl.DataFrame:
     return intervals.with_wilson(expected, shares).with_columns(
         jaccard * 2 / (jaccard + 1),
         *(catalogue.ratio(name).alias(name) for name in ESTIMATED if name != "roc_auc"),
-        notes.note({"no earlier date has mature labels": ~pl.col("calibrated")} | notes.missing_classes()),
+        notes.note({"no earlier date has mature labels": tp.is_null()} | notes.missing_classes()),
     )
 
 
@@ -84,7 +86,7 @@ def auc_variance(auc: Array, positives: Array, negatives: Array) -> Array:
     return variance
 
 
-def _positive_rates(history: History, days: Array, bins: Array) -> tuple[Array, Array]:
+def _positive_rates(history: History, days: Array, bins: Array, loaded: pl.DataFrame) -> tuple[Array, Array]:
     """[day, one of `bins`] rates, and how many labelled rows stand behind each day's.
 
     A day learns from the whole partitions of the last fully labelled days that it could have known at the time.
@@ -95,7 +97,7 @@ def _positive_rates(history: History, days: Array, bins: Array) -> tuple[Array, 
     stops = np.searchsorted(history.ordinals[usable], known_by, side="right")
     starts = np.maximum(stops - CALIBRATION_DATES, 0)
     usable, starts, stops = usable[starts[0] : stops[-1]], starts - starts[0], stops - starts[0]
-    counts = history.read("score_counts", ["bin", "positives", "negatives"], usable, pl.col("slice") == "all")
+    counts = _whole_partitions(history, usable, loaded)
 
     labelled_bins = counts["bin"].to_numpy()
     first_bin = labelled_bins.min(initial=bins[0])
@@ -125,6 +127,15 @@ def _positive_rates(history: History, days: Array, bins: Array) -> tuple[Array, 
     local = (nearby(positives) + prior * PRIOR_ROWS * one_row) / (nearby(labelled) + PRIOR_ROWS * one_row)
     rates = (positives[:, own] + local * BORROWED_ROWS * one_row) / (labelled[:, own] + BORROWED_ROWS * one_row)
     return np.minimum(rates, 1, order="C"), rows
+
+
+def _whole_partitions(history: History, days: Array, loaded: pl.DataFrame) -> pl.DataFrame:
+    """The `score_counts` of these days' whole partitions. Only those that are not `loaded` yet are read."""
+    wanted = np.zeros(len(history.day), bool)
+    wanted[history.whole[days]] = True
+    counts = loaded.filter(wanted.take(loaded["row"].to_numpy()))
+    missing = days[~np.isin(history.whole[days], counts["row"].unique().to_numpy())]
+    return counts.vstack(score_counts(history, missing, pl.col("slice") == "all")) if len(missing) else counts
 
 
 def _share_above(history: History, days: Array, bins: Array) -> Array:

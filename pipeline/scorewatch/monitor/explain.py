@@ -92,11 +92,10 @@ def _split(rows: pl.DataFrame, metric: str) -> pl.DataFrame | None:
     if np.isnan(whole).any():
         return None
     context = {"share_before": shares[0], "share_after": shares[1], "value_before": values[0], "value_after": values[1]}
+    groups = keys.hstack(pl.DataFrame(context, nan_to_null=True))
     parts = pl.concat(
-        keys.with_columns(part=pl.lit(name)).hstack(
-            pl.DataFrame({"contribution": contribution} | context, nan_to_null=True)
-        )
-        for name, contribution in (("within", within), ("mix", mix))
+        groups.select(*GROUP, pl.lit(name).alias("part"), pl.Series("contribution", values, nan_to_null=True), *context)
+        for name, values in (("within", within), ("mix", mix))
     )
     overall = {"before": float(whole[0]), "after": float(whole[1]), "change": float(whole[1] - whole[0])}
     return parts.with_columns(**overall).sort(pl.col("contribution").abs(), descending=True, maintain_order=True)

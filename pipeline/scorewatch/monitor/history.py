@@ -17,7 +17,7 @@ from msgspec import Struct
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings, TaskKind
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import GROUP
+from scorewatch.results.tables import GROUP, KEYS
 
 BASELINE_DATES = 14  # two of each weekday
 # The columns of `metrics` that alert rules and estimates can use.
@@ -61,12 +61,9 @@ class History:
         per_slice = len(values.categories) + 1
         per_date = len(slices.categories) * per_slice
         slice_, value = pl.col("slice").cast(slices), pl.col("slice_value").cast(values)
-        self._key = (
-            pl.col("date").cast(pl.Int64) * per_date
-            + slice_.to_physical().cast(pl.Int64) * per_slice
-            + value.to_physical().cast(pl.Int64).fill_null(-1)
-            + 1
-        ).alias("key")
+        slice_code, value_code = (name.to_physical().cast(pl.Int64) for name in (slice_, value))
+        group_key = slice_code * per_slice + (value_code + 1).fill_null(0)
+        self._key = (pl.col("date").cast(pl.Int64) * per_date + group_key).alias("key")
         self.metrics = stored.with_columns(slice_, value, self._key, model=pl.lit(model, pl.Enum([model]))).sort("key")
         self._keys = self.metrics["key"].to_numpy()
 
@@ -90,8 +87,15 @@ class History:
     @cached_property
     def kinds(self) -> list[TaskKind]:
         """The kind of task on each day. A date whose input is gone keeps the kind that it was computed as."""
+        made_by = self.metrics["settings"].gather(self.whole).to_list()
+        if set(made_by) == {self.settings.id}:
+            return [self.settings.kind] * len(made_by)
         kinds = self._file_set.task_kinds()
-        return [kinds[made_by] for made_by in self.metrics["settings"].gather(self.whole).to_list()]
+        return [kinds[digest] for digest in made_by]
+
+    def holds(self, table: str) -> bool:
+        """Whether the model has any rows in a table. Asking is far quicker than reading none."""
+        return bool(self._file_set.find(table))
 
     def read(
         self, table: str, columns: Sequence[str | pl.Expr], days: Array | Sequence[int], where: pl.Expr | None = None
@@ -105,7 +109,7 @@ class History:
 
     def with_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with the model, date and group of each `row`, ready to be stored."""
-        return frame.hstack(self.metrics[["model", "date", *GROUP]][frame["row"]])
+        return frame.hstack(self.metrics[KEYS][frame["row"]])
 
     @cached_property
     def periods(self) -> list[BaselinePeriod]:
@@ -118,27 +122,22 @@ class History:
     def _period(self, days: Array) -> BaselinePeriod:
         """The configured baseline holds for the periods up to it. Later ones take their own first dates."""
         chosen, labelled = self.settings.drift.baseline, self.overall("n") > 0
-        first_labelled = days[labelled[days]][:BASELINE_DATES]
+        baseline, with_labels = days[:BASELINE_DATES], days[labelled[days]][:BASELINE_DATES]
         if chosen:
             inside = days[[chosen.first <= self.dates[day] <= chosen.last for day in days]]
-            if len(inside):
-                return BaselinePeriod(
-                    days, inside, inside[labelled[inside]] if labelled[inside].any() else first_labelled
-                )
-            if self.dates[days[-1]] < chosen.first:
-                return BaselinePeriod(days, days[:0], days[:0])
-        return BaselinePeriod(days, days[:BASELINE_DATES], first_labelled)
+            if labelled[inside].any() or self.dates[days[-1]] < chosen.first:
+                baseline, with_labels = inside, inside[labelled[inside]]
+            elif len(inside):
+                baseline = inside
+        return BaselinePeriod(days, baseline, with_labels)
 
     @cached_property
     def usual_coverage(self) -> Array:
         """For each day, the share of rows that end up labelled: the upper quartile of its baseline's dates."""
         coverage, usual = self.overall("label_coverage"), np.full(len(self.dates), np.nan)
         for period in self.periods:
-            if len(period.labelled_baseline):
-                known = coverage[period.labelled_baseline]
-            else:
-                known = np.nan_to_num(coverage[period.days])
-            usual[period.days] = _upper_quartile(known)
+            labelled = period.labelled_baseline
+            usual[period.days] = _upper_quartile(np.nan_to_num(coverage[labelled if len(labelled) else period.days]))
         return usual
 
     @cached_property

@@ -46,15 +46,15 @@ def group_name(slice_: str, value: str | None) -> str:
 def judge(signal: Signal, panel: Panel, rule_chance: float) -> Iterator[Alert]:
     """The signal's alerts after its baseline. `rule_chance` is its rule's allowance of false alerts on one date."""
     history, period = panel.history, panel.period
-    first = int(signal.baseline[-1]) + 1
-    if first == len(period.days):
+    baseline = panel.labelled_baseline if signal.kind == "performance" else panel.baseline
+    if not len(baseline) or (first := int(baseline[-1]) + 1) == len(period.days):
         return
     weekday = (history.ordinals[period.days] - 1) % 7
     value, variance = (part.reshape(len(period.days), -1) for part in (signal.value, signal.variance))
     if not (np.fmax.reduce(value) - np.fmin.reduce(value) >= signal.effect / 2).any():
         return  # no series ever moved far enough to be flagged
-    fit = BaselineFit.of(value[signal.baseline], variance[signal.baseline], weekday[signal.baseline])
-    known = np.count_nonzero(~np.isnan(value[signal.baseline]), axis=0)
+    fit = BaselineFit.of(value[baseline], variance[baseline], weekday[baseline])
+    known = np.count_nonzero(~np.isnan(value[baseline]), axis=0)
     groups, points = signal.value.shape[1:]
     # A slice must have been usable on half as many baseline dates as the whole was.
     value = np.where(2 * known >= max(known[:points].max(), 1), value, np.nan)[first:]

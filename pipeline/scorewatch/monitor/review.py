@@ -44,18 +44,7 @@ class Reviewed(NamedTuple):
 def review(file_set: FileSet, spec: Review) -> Reviewed:
     """Rewrite the `DERIVED` tables and `alerts` in one model's files, as far as they are out of date."""
     history = History(file_set, spec.model, spec.settings)
-    stale = list(_stale_blocks(history, spec.changed_since))
-    stale_days = {day for _, days in stale for day in days.tolist()}
-    for table in DERIVED:
-        file_set.drop(table, [history.dates[day] for day in stale_days])
-    parts = [_stored_shares(history, stale_days)]
-    for period, days in stale:
-        for table, frames in _derive(history, period, days).items():
-            if frames:
-                file_set.add(table, history.with_keys(pl.concat(frames)), spec.model)
-            if table == "_shares":
-                parts += frames
-    shares = _by_feature(parts)
+    shares = _update(history, spec.changed_since, file_set)
     before, now = file_set.read("alerts"), _alerts(history, shares, spec)
     new = still_open = now.clear()
     if not now.equals(before):
@@ -68,17 +57,30 @@ def review(file_set: FileSet, spec: Review) -> Reviewed:
 def replay(file_set: FileSet, spec: Review) -> pl.DataFrame:
     """The rows of `alerts` that `review` would store. Nothing is written."""
     history = History(file_set, spec.model, spec.settings)
-    stale = list(_stale_blocks(history, spec.changed_since))
-    parts = [_stored_shares(history, {day for _, days in stale for day in days.tolist()})]
+    return _alerts(history, _update(history, spec.changed_since, None), spec)
+
+
+def _update(history: History, changed_since: dt.date | None, target: FileSet | None) -> dict[str, pl.DataFrame]:
+    """Derive the stale days again, and store them in `target` if there is one. Returns each feature's `_shares`."""
+    stale = list(_stale_blocks(history, changed_since)) if changed_since else []
+    stale_days = {day for _, days in stale for day in days.tolist()}
+    current = [day for day in range(len(history.dates)) if day not in stale_days]
+    shares = [history.read("_shares", drift.SHARE_COLUMNS, current)] if current else []
+    if target:
+        for table in DERIVED:
+            target.drop(table, [history.dates[day] for day in stale_days])
     for period, days in stale:
-        parts += _derive(history, period, days)["_shares"]
-    return _alerts(history, _by_feature(parts), spec)
+        tables = _derive(history, period, days)
+        shares += tables["_shares"]
+        for table, frames in tables.items():
+            if target and frames:
+                target.add(table, history.with_keys(pl.concat(frames)), history.model)
+    by_feature = pl.concat(shares).partition_by("feature", as_dict=True) if shares else {}
+    return {str(feature): part for (feature,), part in sorted(by_feature.items())}
 
 
-def _stale_blocks(history: History, changed_since: dt.date | None) -> Iterator[tuple[BaselinePeriod, Array]]:
+def _stale_blocks(history: History, changed_since: dt.date) -> Iterator[tuple[BaselinePeriod, Array]]:
     """The days to derive again, in blocks of consecutive days that each lie in one period."""
-    if changed_since is None:
-        return
     first = np.searchsorted(history.ordinals, changed_since.toordinal())
     for period in history.periods:
         if first > period.days[-1]:
@@ -96,24 +98,17 @@ def _derive(history: History, period: BaselinePeriod, days: Array) -> dict[str, 
     needed = drift.days_needed(history, period, days)
     tables: dict[str, list[pl.DataFrame]] = {table: [] for table in DERIVED}
     found = list(distributions.of_features(history, needed))
-    if scores := distributions.of_score(history, needed, bool(history.raw[days[0]])):
+    counts = distributions.score_counts(history, needed)
+    if counts.height:  # several classes have none: their confidence is counted as a feature
+        scores = distributions.of_score(counts, bool(history.raw[days[0]]))
         found.insert(0, scores)
-        tables["estimates"] += estimates.estimate(scores, history, days)
+        tables["estimates"] += estimates.estimate(scores, counts, history, days)
+    del counts  # the longest table of all, and drift has no more need of it
     for distribution in found:
         distances, shares = drift.measure(distribution, history, period, days)
         tables["drift"] += distances
         tables["_shares"] += shares
     return tables
-
-
-def _stored_shares(history: History, stale_days: set[int]) -> pl.DataFrame:
-    current = [day for day in range(len(history.dates)) if day not in stale_days]
-    return history.read("_shares", drift.SHARE_COLUMNS, current)
-
-
-def _by_feature(shares: list[pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    parts = pl.concat(shares).partition_by("feature", as_dict=True)
-    return {str(feature): part for (feature,), part in sorted(parts.items())}
 
 
 def _alerts(history: History, shares: dict[str, pl.DataFrame], spec: Review) -> pl.DataFrame:
@@ -141,11 +136,10 @@ def _blind_spots(history: History, shares: dict[str, pl.DataFrame]) -> list[str]
     if chosen and not any(chosen.first <= date <= chosen.last for date in history.dates):
         spots = [f"its baseline, {chosen.first} to {chosen.last}, holds none of its dates"]
     else:
-        latest, usual = (
-            set(history.metrics["slice"].filter(np.isin(history.day, days)).unique())
-            for days in (period.days[-1:], period.baseline)
-        )
-        spots = [f"its baseline lacks the slice {name!r}" for name in sorted(latest - usual)]
+        latest, usual = (history.group[np.isin(history.day, days)] for days in (period.days[-1:], period.baseline))
+        lacking = latest[~np.isin(history.slicing[latest], history.slicing[usual])]
+        names = set(history.groups["slice"].gather(lacking).to_list())
+        spots = [f"its baseline lacks the slice {name!r}" for name in sorted(names)]
     if period.complete:
         for name in history.settings.drift.features:
             if name not in shares or history.day[shares[name]["row"].to_numpy()].min() > period.baseline[-1]:

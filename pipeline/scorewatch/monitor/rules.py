@@ -20,26 +20,21 @@ FEWEST_IN_CLASS = 10  # with fewer rows of a class, the errors of a slice are fa
 Place = tuple[int, int, int]  # a date, a group and a point
 
 
-def _percent(value: float) -> str:
-    return f"{value:.1%}"
-
-
 class Signal(Struct, frozen=True):
     """One figure to judge, on a scale where its errors are about normal, and how to speak of it.
 
     Arrays are [date, group, point], with NaN where a group is not to be judged. Only drift has several points.
     """
 
-    kind: str  # of the alert: "performance", "drift" or "data"
+    kind: str  # "performance" needs labels, and is judged against `Panel.labelled_baseline`; or "drift" or "data"
     metric: str
     subject: Callable[[Place], str]  # opens the message: "The positive rate"
     value: Array
     variance: Array  # of `value`, from sampling alone
-    baseline: Array  # `Panel.baseline`, or `Panel.labelled_baseline` if the figure needs labels
     effect: float  # the smallest change in `value` that is worth an alert
     direction: int = 0  # -1 if only a fall matters, 1 if only a rise does
     natural: Callable[[float, Place], float] = lambda value, _: value  # from `value` back to the figure's own scale
-    show: Callable[[float], str] = _percent
+    show: Callable[[float], str] = "{:.1%}".format
     usual: str = "a usual"  # comes before the expected figure in the message
     share_of_rule: float = 1  # of its rule's allowance of false alerts, where the rule has several signals
     follows: bool = False  # whether what is expected follows changes smaller than `effect`
@@ -81,12 +76,9 @@ class Panel:
 
 def _ranking(panel: Panel) -> Iterator[Signal]:
     """ROC AUC has fallen."""
-    baseline = panel.labelled_baseline
-    if not len(baseline):
-        return
     size, rarest, auc, error = panel.figures("n_effective", "n_effective_rarest", "roc_auc", "roc_auc_se")
     # A small sample that ranks well by luck also understates its own error, so the usual AUC sets a floor.
-    usual = np.minimum(_mean(auc[baseline]), 1 - 1 / (2 + rarest))
+    usual = np.minimum(_mean(auc[panel.labelled_baseline]), 1 - 1 / (2 + rarest))
     floor = auc_variance(usual, rarest, np.maximum(size - rarest, rarest))
     yield Signal(
         kind="performance",
@@ -94,7 +86,6 @@ def _ranking(panel: Panel) -> Iterator[Signal]:
         subject=lambda _: "ROC AUC",
         value=np.where(rarest >= _fewest_in_class(panel) - 1e-9, auc, np.nan),
         variance=np.fmax(error**2, floor) + 1e-12,
-        baseline=baseline,
         effect=panel.effects.roc_auc,
         direction=-1,
         show="{:.3f}".format,
@@ -103,8 +94,6 @@ def _ranking(panel: Panel) -> Iterator[Signal]:
 
 def _outcomes(panel: Panel) -> Iterator[Signal]:
     """The positive rate has moved away from the scores or, with several classes, accuracy has fallen."""
-    if not len(panel.labelled_baseline):
-        return
     history, days = panel.history, panel.period.days
     if any(history.kinds[day] is TaskKind.MULTICLASS for day in days[history.overall("n")[days] > 0]):
         size, accuracy = panel.figures("n_effective", "accuracy")
@@ -114,7 +103,6 @@ def _outcomes(panel: Panel) -> Iterator[Signal]:
             subject=lambda _: "Accuracy",
             value=np.where(panel.mature & (size >= FEWEST_ROWS), accuracy, np.nan),
             variance=0.25 / size,
-            baseline=panel.labelled_baseline,
             effect=panel.effects.roc_auc,
             direction=-1,
         )
@@ -125,7 +113,8 @@ def _outcomes(panel: Panel) -> Iterator[Signal]:
 def _calibration(panel: Panel) -> Signal:
     size, rarest, rate, score = panel.figures("n_effective", "n_effective_rarest", "positive_rate", "mean_score")
     baseline, raw = panel.labelled_baseline, bool(panel.history.raw[panel.period.days[0]])
-    offset = np.zeros_like(score) if raw else _logit(np.clip(score, 1e-9, 1 - 1e-9))
+    score = np.clip(score, 1e-9, 1 - 1e-9)
+    offset = np.zeros_like(score) if raw else np.log(score / (1 - score))
     # Judged by the rows that were due, so that a class that vanishes is noticed too.
     due, usual = size * _mean((rarest / size)[baseline]), _mean(rate[baseline])
     half_a_row = 0.5 * np.minimum(usual, 1 - usual) / due
@@ -136,7 +125,6 @@ def _calibration(panel: Panel) -> Signal:
         subject=lambda _: "The positive rate",
         value=np.where(panel.mature & (due >= _fewest_in_class(panel)), value, np.nan),
         variance=2 / (rarest + due) + 1 / np.maximum(np.maximum(size - rarest, rarest), due),
-        baseline=baseline,
         effect=panel.effects.calibration,
         natural=lambda value, at: 1 / (1 + np.exp(-value - offset[at])),
         show="{:.2%}".format,
@@ -157,7 +145,6 @@ def _volume(panel: Panel) -> Iterator[Signal]:
         subject=lambda _: "The number of predictions",
         value=np.log(count),
         variance=2 / (count + _mean(count[panel.baseline])),
-        baseline=panel.baseline,
         effect=np.log(panel.effects.volume),
         natural=lambda value, _: max(np.exp(value) - 0.5, 0),
         show="{:,.0f}".format,
@@ -175,7 +162,6 @@ def _invalid_rows(panel: Panel) -> Iterator[Signal]:
         subject=lambda _: "The share of invalid rows",
         value=_angle(invalid / rows),
         variance=0.25 / rows,
-        baseline=panel.baseline,
         effect=float(np.nan_to_num(_angle(usual + panel.effects.invalid) - _angle(usual))),
         direction=1,
         natural=_share,
@@ -220,7 +206,6 @@ def _feature_drift(panel: Panel, feature: str, shares: pl.DataFrame) -> Signal:
         subject=subject,
         value=np.where(size >= FEWEST_ROWS, _angle(points), np.nan),
         variance=np.broadcast_to(0.25 / size, points.shape),
-        baseline=panel.baseline,
         effect=panel.effects.drift,
         natural=_share,
         share_of_rule=1 / len(panel.shares),
@@ -235,11 +220,6 @@ def _fewest_in_class(panel: Panel) -> Array:
 def _mean(values: Array) -> Array:
     mean: Array = np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0)
     return mean
-
-
-def _logit(share: Array) -> Array:
-    logit: Array = np.log(share / (1 - share))
-    return logit
 
 
 def _angle(share: Array) -> Array:

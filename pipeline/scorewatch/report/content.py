@@ -1,6 +1,7 @@
 """What the page is told of one model: aggregates only, cut to an allowance."""
 
 import contextlib
+import datetime as dt
 from typing import Any
 
 import polars as pl
@@ -45,11 +46,8 @@ class ModelContent:
         self.file_set, self.model, self.settings, self.allowance = file_set, model, settings, allowance
         self.history = history = History(file_set, model, settings)
         self.left_out: list[str] = []
-        chosen = [
-            day
-            for day, date in enumerate(history.dates)
-            if (selection.first or date) <= date <= (selection.last or date)
-        ]
+        first, last = selection.first or dt.date.min, selection.last or dt.date.max
+        chosen = [day for day, date in enumerate(history.dates) if first <= date <= last]
         # Counts on two scales do not add up, so only the latest scale is shown.
         shown = [day for day in chosen if history.raw[day] == history.raw[chosen[-1]]][-max(allowance.rows, 30) :]
         self._days = shown
@@ -59,9 +57,8 @@ class ModelContent:
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
         self.alerts = file_set.read("alerts").filter(selection.condition())
         incidents = incidents_of(self.alerts).with_columns(open=is_open(history))
-        self.incidents = (
-            incidents.sort("open", "date", descending=True, maintain_order=True).head(LISTED_INCIDENTS).to_dicts()
-        )
+        open_first = incidents.sort("open", "date", descending=True, maintain_order=True)
+        self.incidents = open_first.head(LISTED_INCIDENTS).to_dicts()
         metrics = file_set.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)
@@ -142,14 +139,12 @@ class ModelContent:
 
     def _incidents(self) -> list[dict[str, Any]]:
         explainable = [one for one in self.incidents if one["kind"] == "performance" and one["metric"] in EXPLAINABLE]
+        mature_dates = [date for date, mature in zip(self.dates, self.mature) if mature]
         for incident in explainable[:EXPLAINED_INCIDENTS]:
             with contextlib.suppress(ScorewatchError):
                 by = [] if incident["slice"] == "all" else [incident["slice"]]
-                mature_dates = (date for date, mature in zip(self.dates, self.mature) if mature)
-                date = max(
-                    (date for date in mature_dates if incident["since"] <= date <= incident["date"]),
-                    default=incident["date"],
-                )
+                during = [date for date in mature_dates if incident["since"] <= date <= incident["date"]]
+                date = max(during, default=incident["date"])
                 parts = explain(self.file_set, self.model, self.settings, date, incident["metric"], by)
                 incident["parts"] = parts.head(EXPLAINED_PARTS).to_dicts()
                 incident["rest"] = parts["contribution"][EXPLAINED_PARTS:].sum()

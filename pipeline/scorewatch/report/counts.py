@@ -36,7 +36,8 @@ def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance:
     classes = file_set.read("class_metrics", dates=metrics["date"].unique().to_list(), where=pl.col("slice") == "all")
     names = classes.sort(pl.col("support") > 0, "date").unique("position", keep="last")
     return {
-        **_extent(span_of_day, kept),
+        "span_of_day": span_of_day.tolist(),
+        "groups": kept,
         "names": names.sort("position")["class"].to_list(),
         "edges": edges.select("score_low", "score_high", "tied", "decile").to_dict(as_series=False),
         "cells": _packed(bins, sums[:3]),
@@ -55,7 +56,8 @@ def of_classes(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance
     cells = cells.with_columns(number).with_columns(cell=pl.col("actual") * len(names) + pl.col("predicted"))
     span_of_day, kept, left_out = _fitted(cells, metrics, allowance)
     return {
-        **_extent(span_of_day, kept),
+        "span_of_day": span_of_day.tolist(),
+        "groups": kept,
         "names": names,
         "cells": _packed(_pooled(_spanned(cells, span_of_day, kept), ["weight"]), ["weight"]),
         "latest": {"date": latest, "roc_auc": classes["roc_auc"].to_list(), "note": classes["note"].to_list()},
@@ -96,10 +98,6 @@ def _pooled(cells: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
     terms = (cells[name].to_numpy() for name in sums)
     places, totals = sums_where_filled(np.ravel_multi_index(keys, shape), math.prod(shape), *terms)
     return pl.DataFrame(dict(zip(("group", "span", "cell", *sums), (*np.unravel_index(places, shape), *totals[1:]))))
-
-
-def _extent(span_of_day: Array, kept: int) -> dict[str, Any]:
-    return {"span_of_day": span_of_day.tolist(), "groups": kept}
 
 
 def _packed(pooled: pl.DataFrame, sums: list[str], digits: int | None = None) -> dict[str, list[Any]]:
