@@ -1,19 +1,18 @@
 """List the data files under a path, and what each one's folders say about it."""
 
-import contextlib
 import datetime as dt
 import itertools
-import json
 import logging
 import os
 import re
 from functools import lru_cache
+from typing import Any
 from unicodedata import normalize
 from urllib.parse import unquote
 
 from scorewatch.config.settings import Columns, Config
 from scorewatch.errors import InputError, UsageError
-from scorewatch.inputs import csv
+from scorewatch.inputs import csv, table_formats
 from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.inputs.sources import Source
 from scorewatch.inputs.values import moment_of, not_a_date
@@ -23,11 +22,11 @@ from scorewatch.storage.folder import MARKER, Entry, Folder
 log = logging.getLogger(__name__)
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-TABLE_FORMATS = {
-    "Delta": (r"/_delta_log/", "_delta_log"),
-    "Hudi": (r"/\.hoodie/", ".hoodie"),
-    "Iceberg": (r"/metadata/[^/]*\.metadata\.json(\.gz)?\n", "metadata/version-hint.text"),
-}
+NAMED_IN_A_WARNING = 10
+OUTSIDE_THE_LOG = (
+    "is not in the Spark stream's log, _spark_metadata, and files that the log lists beside it are gone. "
+    "If it replaces them, copy the current files to a folder with no log. If not, move it out"
+)
 LEFTOVER = re.compile(
     r"_SUCCESS|_temporary|_(common_|spark_)?metadata|_(committed|started)_.*|_symlink_format_manifest|_impala_.*"
     r"|\.(spark|hive|trino)-staging.*|\._.*|\.(DS_Store|git.*|keep|venv|ipynb_checkpoints|Trash.*)|__MACOSX|__pycache__"
@@ -43,6 +42,7 @@ OTHER_DATA = re.compile(
 
 
 def input_of(config: Config) -> str:
+    """Where the predictions are, for a command that cannot do without them."""
     if config.input is None:
         raise UsageError("There is no input. Give --input, or write a config with `scorewatch init INPUT`.")
     return config.input
@@ -56,6 +56,7 @@ def discover_predictions(location: str, config: Config) -> list[Source]:
 
 
 def discover(location: str, columns: Columns) -> list[Source]:
+    """The files that hold the current rows of a table of predictions or labels. None of them is read yet."""
     sources = _sources(location, columns)
     # A path that ends within a partitioned table still says which model and date it is.
     parts = location.rstrip("/").split("/")[: -1 if sources and not sources[0].path else None]
@@ -73,48 +74,40 @@ def _sources(location: str, columns: Columns) -> list[Source]:
         entries = list(folder.entries(enter=lambda name: not _hidden(name)))
     except OSError as error:
         raise InputError(f"Cannot list {location}: {error}") from error
-    _refuse_table_formats(folder, entries)
+    if name := table_formats.table_format(location, folder, entries):
+        raise InputError(
+            f"{folder.name()} is, holds or lies in a table in {name} format. Its folders keep replaced and deleted "
+            "rows, so reading the files would give wrong figures. Export the current rows as plain Parquet."
+        )
     if len(entries) == 1 and not entries[0].path:
-        entry = entries[0]
-        if location.lower().endswith(csv.SUFFIXES):
-            anchors = (columns.label, columns.score, columns.id)
-            return [
-                csv.CsvSource(
-                    name=location,
-                    size=entry.size,
-                    version=entry.version,
-                    modified=entry.modified,
-                    folder=folder,
-                    anchors=anchors,
-                    label=columns.label,
-                )
-            ]
-        problem = entry.error
-        if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
-            problem = f"{location}: is neither Parquet nor plain CSV. Unpack it if it is compressed, or convert it."
-        return [
-            ParquetSource(
-                name=location,
-                size=entry.size,
-                version=entry.version,
-                modified=entry.modified,
-                folder=folder,
-                error=problem,
-            )
-        ]
+        return [_lone_file(location, folder, entries[0], columns)]
+    return _files_in(location, folder, entries, columns)
+
+
+def _lone_file(location: str, folder: Folder, entry: Entry, columns: Columns) -> Source:
+    facts: dict[str, Any] = {"name": location, "size": entry.size, "version": entry.version, "modified": entry.modified}
+    if location.lower().endswith(csv.SUFFIXES):
+        anchors = (columns.label, columns.score, columns.id)
+        return csv.CsvSource(**facts, folder=folder, anchors=anchors, label=columns.label)
+    problem = entry.error
+    if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
+        problem = f"{location}: is neither Parquet nor plain CSV. Unpack it if it is compressed, or convert it."
+    return ParquetSource(**facts, folder=folder, error=problem)
+
+
+def _files_in(location: str, folder: Folder, entries: list[Entry], columns: Columns) -> list[Source]:
     stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
+    replaced = table_formats.replaced_by_databricks(folder, entries)
+    uncommitted, doubtful = table_formats.unlogged_by_spark(location, folder, entries)
     sources: list[Source] = []
-    passed_over, replaced = [], _replaced(folder, entries)
+    passed_over = []
     for entry in entries:
-        if entry.path.startswith(stores) or entry.path in replaced:
-            continue
         names = entry.path.split("/")
         hidden = next(filter(_hidden, names), None)
         kind = _kind(hidden or names[-1])
-        if kind is LEFTOVER:
+        if kind is LEFTOVER or entry.path.startswith(stores) or entry.path in replaced:
             continue
         path = entry.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        keys = _keys(path.rpartition("/")[0])
         source = ParquetSource(
             name=folder.name(path),
             path=path,
@@ -122,22 +115,26 @@ def _sources(location: str, columns: Columns) -> list[Source]:
             size=entry.size,
             version=entry.version,
             modified=entry.modified,
-            keys=keys,
+            keys=_keys(path.rpartition("/")[0]),
             folder=folder,
         )
         if hidden or kind is UNFINISHED:
             passed_over.append(source.name)
         elif entry.error:
             sources.append(_placed(source, columns, f"cannot be read ({entry.error})"))
+        elif entry.path in uncommitted:
+            passed_over.append(source.name)
         elif kind is PARQUET or _starts_as_parquet(folder, entry):
-            sources.append(_placed(source, columns))
-        elif keys and kind is OTHER_DATA:
+            sources.append(_placed(source, columns, OUTSIDE_THE_LOG if entry.path in doubtful else None))
+        elif source.keys and kind is OTHER_DATA:
             sources.append(_placed(source, columns, "looks like data but is not Parquet. Convert it, or move it out"))
         else:
             passed_over.append(source.name)
     if passed_over:
-        more = f" and {len(passed_over) - 10} more" if len(passed_over) > 10 else ""
-        log.warning("Not read, being hidden, unfinished or not Parquet: %s%s", ", ".join(passed_over[:10]), more)
+        named = ", ".join(passed_over[:NAMED_IN_A_WARNING])
+        if len(passed_over) > NAMED_IN_A_WARNING:
+            named += f" and {len(passed_over) - NAMED_IN_A_WARNING} more"
+        log.warning("Not read, being hidden, unfinished or not Parquet: %s", named)
     return sources
 
 
@@ -149,31 +146,6 @@ def _kind(name: str) -> re.Pattern[str] | None:
 @lru_cache(maxsize=4096)
 def _hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-
-def _refuse_table_formats(folder: Folder, entries: list[Entry]) -> None:
-    paths = "".join(f"/{entry.path}\n" for entry in entries)
-    for name, (pattern, above) in TABLE_FORMATS.items():
-        if re.search(pattern, paths) or folder.ancestors_hold(above):
-            raise InputError(
-                f"{folder.name()} is, holds or lies in a {name} table. Its folders keep replaced and deleted rows, "
-                "so reading the files would give wrong figures. Export the current rows as plain Parquet."
-            )
-
-
-def _replaced(folder: Folder, entries: list[Entry]) -> set[str]:
-    """Databricks leaves overwritten and uncommitted files in place, and tells them apart by marker files."""
-    markers = {entry.path: entry for entry in entries if "_committed_" in entry.path or "_started_" in entry.path}
-    replaced = set()
-    for entry in entries if markers else ():
-        home, _, name = entry.path.rpartition("/")
-        home += "/" * bool(home)
-        if (write := re.search(r"-tid-(\d+)-", name)) and f"{home}_started_{write[1]}" in markers:
-            replaced |= set() if f"{home}_committed_{write[1]}" in markers else {entry.path}
-        elif name.startswith("_committed_"):
-            with contextlib.suppress(ValueError, AttributeError), folder.open(entry.path, entry.size) as file:
-                replaced |= {home + removed for removed in json.loads(file.read()).get("removed", ())}
-    return replaced
 
 
 def _starts_as_parquet(folder: Folder, entry: Entry) -> bool:
