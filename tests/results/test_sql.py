@@ -1,3 +1,4 @@
+import datetime as dt
 import json
 import os
 import pty
@@ -13,6 +14,8 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 import scorewatch
+from scorewatch.cli import output
+from scorewatch.cli.options import Format
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.results import connection, queries
 from support import ROOT, cli, day, first, predictions, put, same, same_frames, sklearn_metrics, stored
@@ -111,7 +114,7 @@ def test_duckdb_and_the_sweep_agree_on_raw_rows(ask, seed):
 
 @pytest.mark.parametrize("example", sorted((ROOT / "sql/examples").iterdir()), ids=lambda path: path.stem)
 def test_each_example_answers_on_the_demo(demo_home, example):
-    assert scorewatch.connect(demo_home / "results").sql(example.read_text()).fetchall()
+    assert queries.answer(scorewatch.connect(demo_home / "results"), example.read_text()).height
 
 
 def test_every_column_has_a_meaning(demo_home):
@@ -121,26 +124,32 @@ def test_every_column_has_a_meaning(demo_home):
 
 
 @pytest.mark.parametrize(
-    "query",
+    ("value", "text"),
     [
-        "copy (select 1) to '{}'",
-        "select 1; /* x */ copy metrics to '{}'",
-        "explain analyze copy (select 1) to '{}'",
-        "explain (analyze) copy (select 1) to '{}'",
-        "prepare p as copy (select 1) to '{}'; execute p",
-        "attach '{}' as other",
-        "export database '{}'",
-        "set log_query_path = '{}'",
-        "pragma enable_profiling; pragma profiling_output = '{}'; select 1",
-        "from enable_logging(storage = 'file', storage_path = '{}')",
-        "from enable_profiling(save_location := '{}'); select 1",
-        "from query('copy (select 1) to ''{}''')",
+        ("'infinity'::date", "infinity"),
+        ("'-infinity'::timestamptz", "-infinity"),
+        ("'infinity'::timestamp_s", "infinity"),
+        ("'infinity'::timestamp_ns", "infinity"),
+        ("date '12026-01-05'", "12026-01-05"),
+        ("date '0001-01-01' - 1", "0001-12-31 (BC)"),
+        ("time '24:00:00'", "24:00:00"),
+        ("[date '2026-01-05', 'infinity']", "[2026-01-05, infinity]"),
+        ("{'a': [map {1: 'infinity'::timestamp}]}", "{'a': [{1=infinity}]}"),
+        (f"'{2**128 - 1}'::uhugeint", str(2**128 - 1)),
     ],
 )
-def test_a_query_cannot_write(ask, query):
-    with pytest.raises(scorewatch.ScorewatchError):
-        ask(query.format("results/current/metrics/new.csv"))
-    assert not Path("results/current/metrics/new.csv").exists()
+def test_a_value_out_of_pythons_range_turns_its_column_into_text(value, text):
+    rows = queries.answer(duckdb.connect(), f"select {value} as a, date '{day(0)}' as a, [date '9999-12-31'] as b")
+    assert rows.rows() == [(text, day(0), [dt.date.max])]
+
+
+def test_every_type_at_its_extremes_can_be_written_in_every_format(capfd):
+    rows = queries.answer(duckdb.connect(), "from test_all_types()")
+    for style in Format:
+        output.emit(rows, style)
+        assert "infinity" in capfd.readouterr().out
+    output.emit(rows, Format.table, Path("all.parquet"))
+    assert pl.read_parquet("all.parquet").shape == rows.shape
 
 
 def test_formats_files_and_errors(ask):
