@@ -21,6 +21,7 @@ COMMANDS = {
 
 
 def program(names: Iterable[str]) -> typer.Typer:
+    """A program with the named commands."""
     app = typer.Typer(
         callback=about,
         add_completion=False,
