@@ -5,7 +5,9 @@ import re
 import duckdb
 import polars as pl
 
-FOREIGN_TYPES = re.compile(r"INTERVAL|UNION\(|\bBIT\b|BIGNUM|VARIANT|TIME WITH|GEOMETRY|UHUGEINT")
+FOREIGN_TYPES = re.compile(
+    r"INTERVAL|UNION\(|\bBIT\b|BIGNUM|VARIANT|TIME WITH|GEOMETRY|UHUGEINT|(STRUCT|TUPLE)(?!\([^)])"
+)
 WIDER_TYPES = re.compile(r"DATE|TIME")  # DuckDB's range of these is the wider
 # The text of a date outside the years 1 to 9999, and of the end of a day.
 OUT_OF_RANGE = r"infinity|\d{5}-\d\d-\d\d|\(BC\)|24:00:00"
