@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -15,13 +16,15 @@ from scorewatch.config.settings import Execution
 from scorewatch.errors import ScorewatchError, missing_extra
 from scorewatch.processes import fork_if_safe
 
-CGROUP = Path("/sys/fs/cgroup")
+PROCESS = Path("/proc/self")
 # What the interpreter and its libraries hold before any row is read.
 RESIDENT_BYTES = 200_000_000
 PROCESS_BYTES = 80_000_000  # the same for each forked process, less what it shares
 
 
 class Workers(Struct, frozen=True):
+    """An executor, how many tasks it runs at once, and the bytes of memory that they share."""
+
     executor: Executor
     count: int
     memory: int
@@ -33,6 +36,7 @@ class Workers(Struct, frozen=True):
         return Budget(threads, self.memory * threads // self.count)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in the order of `items`, of which only a few are taken ahead."""
         return in_order(self.executor, function, items, ahead=4 * self.count)
 
 
@@ -110,20 +114,45 @@ def _cluster(execution: Execution, count: int, memory: int) -> Iterator[Workers]
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    """The cores that the process may run on, or its quota of processor time if that is less."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        if quota := _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
+            limits.append(math.ceil(quota[0] / quota[1]))
+    return min(limits)
 
 
 def usable_memory() -> int:
-    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([machine, *_cgroup_numbers("memory.max"), *_cgroup_numbers("memory/memory.limit_in_bytes")])
+    """The machine's memory in bytes, or the lowest limit on the process."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for group in _control_groups("memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):  # Past `high`, a process is stalled.
+            limits += _numbers(group / name)
+    return min(limits)
 
 
-def _cgroup_numbers(*names: str) -> list[int]:
-    """A container's limit, or nothing where none is set."""
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of the process's group and of those above it, in both versions. See cgroups(7) and proc(5).
+
+    Containers, systemd units and Slurm jobs set their limits on any of them.
+    """
     try:
-        words = [word for name in names for word in (CGROUP / name).read_text().split()]
+        memberships, mounts = (os.fsdecode((PROCESS / name).read_bytes()) for name in ("cgroup", "mountinfo"))
+    except OSError:
+        return
+    # Version 2 has one hierarchy, which names no controller. Version 1 has one for each set of controllers.
+    for kind, names in (("cgroup2", ""), ("cgroup", rf"[^:\n]*\b{controller}\b[^:\n]*")):
+        for own in re.findall(rf"(?m)^\d+:{names}:(.*)$", memberships):
+            for root, place in re.findall(rf"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - {kind} ", mounts):
+                # A container is often shown only the part of the hierarchy that starts at `root`.
+                below = Path(own).relative_to(root) if Path(own).is_relative_to(root) else Path()
+                yield from (Path(place, group) for group in (below, *below.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Nothing where no limit is set: the files are missing, or say `max` or -1."""
+    try:
+        words = [word for file in files for word in file.read_text().split()]
     except OSError:
         return []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
