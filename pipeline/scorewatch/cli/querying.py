@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,15 +60,15 @@ def sql(
     elif query is None and file is None and sys.stdin.isatty():
         _prompt(database, location, style)
         return
+    elif file:
+        rows = queries.answer(database, _script(file))
     else:
-        rows = queries.answer(database, _script(file) if file else sys.stdin.read() if query is None else query)
+        rows = queries.answer(database, sys.stdin.read() if query is None else query)
     if rows is not None:
         output.emit(rows, style, out, lambda: output.print_table(rows, shorten=not describe))
 
 
 def _script(file: Path) -> str:
-    from importlib import resources
-
     examples = {
         path.name.removesuffix(".sql"): path for path in (resources.files("scorewatch") / "sql/examples").iterdir()
     }

@@ -80,8 +80,9 @@ def init(
         raise UsageError(f"{target} exists already. Edit it, or name another file with -c.")
     given = {role: flags[role] for role in ("label", "score", "weight") if flags[role]}
     found = {location: discover(location, Columns(**given)) for location in filter(None, (predictions, labels))}
-    for location in (location for location, sources in found.items() if not sources):
-        raise InputError(f"There are no Parquet files in {location}.")
+    for location, sources in found.items():
+        if not sources:
+            raise InputError(f"There are no Parquet files in {location}.")
     proposal = propose(found[predictions], given, found[labels] if labels else [], flags["positive_label"])
     for line in _findings(proposal):
         print(terminal.printable(line))
@@ -101,7 +102,7 @@ def init(
     with target.open("x", encoding="utf-8") as file:
         file.write(text)
     dated = "date" in proposal.columns or any(source.date for source in found[predictions])
-    named = f" -c {shlex.quote(str(target))}" * (target != DEFAULT_FILE)
+    named = f" -c {shlex.quote(str(target))}" if target != DEFAULT_FILE else ""
     command = f"run{named}" if dated else f"eval{named}  (`run` needs a date, and none was found)"
     print(f"Wrote {target}. Check it, then: scorewatch {command}")
 

@@ -1,5 +1,6 @@
 """Look at a sample of the input and propose what its columns are. The user has the last word."""
 
+import math
 import re
 from collections import Counter
 
@@ -15,7 +16,9 @@ from scorewatch.inputs.classes import SELF_EVIDENT, canonical
 from scorewatch.inputs.sources import Source
 
 SAMPLED_FILES, SAMPLED_ROWS = 12, 50_000
-MOST_GROUPS, MOST_SLICES = 50, 4
+MOST_GROUPS, MOST_SLICES = 50, 4  # a report that can be read
+FEWEST_GROUP_ROWS = 10  # on average, in the sample
+MOST_LABELS = 1000  # a column with more values is no label
 # From the surest name to the least.
 NAMES = {
     "model": [r"model", r"model_?(name|id|version)"],
@@ -33,9 +36,13 @@ NAMES = {
     ],
     "id": [r"id", r"(prediction|request|event|row|transaction)_?id|uuid", r".*_id"],
 }
+Sample = dict[str, pl.Series]
+Numbers = dict[str, np.ndarray]  # the columns of a sample that hold numbers
 
 
 class Proposal(Struct):
+    """What `init` found in the sample."""
+
     columns: dict[str, str] = field(default_factory=dict)  # role -> name
     label_counts: Counter[str] = field(default_factory=Counter)
     score_range: tuple[float, float] | None = None
@@ -50,39 +57,19 @@ class Proposal(Struct):
 def propose(
     sources: list[Source], given: dict[str, str], label_sources: list[Source], positive: str | None
 ) -> Proposal:
+    """Find each role's column, but for those that are `given`, and then the classes, the scores' range and slices."""
     sample = _sample(sources)
-    proposal = Proposal(dict(given))
-    few = {name: column.drop_nulls().n_unique() for name, column in sample.items()}
-    numbers = {name: parsed for name, column in sample.items() if (parsed := _as_numbers(column)) is not None}
-    fits = {
-        "model": set(sample),
-        "date": {
-            name
-            for name, column in sample.items()
-            if (filled := column.drop_nulls()).len() and values.moment_of(filled[0])
-        },
-        "score": set(numbers),
-        "id": {name for name in sample if few[name] > 2},
-    }
     labelled = _sample(label_sources) if label_sources else sample
-    fits["label"] = {name for name, column in labelled.items() if 0 < column.drop_nulls().n_unique() <= 1000}
-    few |= {name: labelled[name].drop_nulls().n_unique() for name in fits["label"] - few.keys()}
-    if all(source.date for source in sources):
-        fits["date"] &= {"date"}  # the folders have said
-    rival_scores: list[str] = []
-    for role, patterns in NAMES.items():
+    numbers = {name: parsed for name, column in sample.items() if (parsed := _as_numbers(column)) is not None}
+    fits = _columns_that_fit(sample, labelled, numbers, dated=all(source.date for source in sources))
+    proposal, rival_scores = Proposal(dict(given)), []
+    for role in (role for role in NAMES if role not in given):
         free = [name for name in sample | labelled if name in fits[role] and name not in proposal.columns.values()]
-        alike = ([name for name in free if re.fullmatch(pattern, name.strip(), re.IGNORECASE)] for pattern in patterns)
-        named = next(filter(None, alike), [])
-        if role == "score" and role not in given and len(named) > 1:
-            # One probability for each class: the wrong one would turn every ranking upside down.
-            ending = rf".*(?<![a-z])({re.escape(positive)})" if positive else r".*[\W_a-z](1|true|pos|positive)"
-            chosen = [name for name in named if re.fullmatch(ending, name, re.IGNORECASE)]
-            named, rival_scores = (chosen, []) if len(chosen) == 1 else (named, named)
-        if role not in proposal.columns and (
-            name := next(iter(named), None) or _only_candidate(role, free, few, numbers)
-        ):
-            proposal.columns[role] = name
+        named = _named_for(role, free) or _only_candidate(role, free, labelled | sample, numbers)
+        if role == "score" and len(named) > 1:
+            named = rival_scores = _of_positive_class(named, positive)
+        if named:
+            proposal.columns[role] = named[0]
     label = _find(labelled, proposal.columns.get("label", Columns().label), "label")
     for value, count in label.value_counts().iter_rows():
         if (name := canonical(value)) is not None:
@@ -90,31 +77,68 @@ def propose(
     if len(proposal.label_counts) > 2:
         proposal.classes = _class_columns(sorted(proposal.label_counts), list(numbers), label.name)
         proposal.columns.pop("score", None)
-    elif rival_scores:
+    elif len(rival_scores) > 1:
         raise InputError(f"Any of {', '.join(rival_scores)} could be the positive class's score. Name it with --score.")
-    scores = [
-        _as_numbers(_find(sample, name, "score"))
-        for name in proposal.classes.values() or [proposal.columns.get("score", "score")]
-    ]
-    if any(column is None for column in scores):
-        raise InputError(f"Column {proposal.columns['score']!r} holds no numbers. Name the score column with --score.")
-    proposal.score_range = float(np.nanmin(np.concatenate(scores))), float(np.nanmax(np.concatenate(scores)))  # type: ignore[arg-type]
-    taken = {
-        name.casefold() for name in (*proposal.columns.values(), *proposal.classes.values(), "year", "month", "day")
-    }
-    fractional = {name for name, parsed in numbers.items() if _has_fractions(parsed)}
-    free = [name for name in sample if name.casefold() not in taken and "pred" not in name.lower()]
-    coarse = [name for name in free if 2 <= few[name] <= min(MOST_GROUPS, len(sample[name]) // 10)]
-    proposal.slices = sorted(set(coarse) - fractional, key=lambda name: (name in numbers, free.index(name)))[
-        :MOST_SLICES
-    ]
+    proposal.score_range = _score_range(proposal, sample, numbers)
+    proposal.slices = _slices(proposal, sample, numbers)
     return proposal
 
 
-def _sample(sources: list[Source]) -> dict[str, pl.Series]:
+def _distinct(column: pl.Series) -> int:
+    return column.drop_nulls().n_unique()
+
+
+def _columns_that_fit(sample: Sample, labelled: Sample, numbers: Numbers, dated: bool) -> dict[str, set[str]]:
+    """For each role, the columns whose values suit it. If the folders are `dated`, no other column is the date."""
+    dates = {name for name, column in sample.items() if column.count() and values.moment_of(column.drop_nulls()[0])}
+    return {
+        "model": set(sample),
+        "date": dates & {"date"} if dated else dates,
+        "label": {name for name, column in labelled.items() if 0 < _distinct(column) <= MOST_LABELS},
+        "score": set(numbers),
+        "id": {name for name, column in sample.items() if _distinct(column) > 2},
+    }
+
+
+def _named_for(role: str, free: list[str]) -> list[str]:
+    for pattern in NAMES[role]:
+        if named := [name for name in free if re.fullmatch(pattern, name.strip(), re.IGNORECASE)]:
+            return named
+    return []
+
+
+def _of_positive_class(scores: list[str], positive: str | None) -> list[str]:
+    """With a probability for each class, the wrong one would turn every ranking upside down. In doubt, all stay."""
+    ending = rf".*(?<![a-z])({re.escape(positive)})" if positive else r".*[\W_a-z](1|true|pos|positive)"
+    chosen = [name for name in scores if re.fullmatch(ending, name, re.IGNORECASE)]
+    return chosen if len(chosen) == 1 else scores
+
+
+def _score_range(proposal: Proposal, sample: Sample, numbers: Numbers) -> tuple[float, float]:
+    wanted = proposal.classes.values() or [proposal.columns.get("score", "score")]
+    names = [_find(sample, name, "score").name for name in wanted]
+    if names[0] not in numbers:
+        raise InputError(f"Column {names[0]!r} holds no numbers. Name the score column with --score.")
+    scores = np.concatenate([numbers[name] for name in names])
+    return float(np.nanmin(scores)), float(np.nanmax(scores))
+
+
+def _slices(proposal: Proposal, sample: Sample, numbers: Numbers) -> list[str]:
+    """Columns with no other role and few values, text before whole numbers."""
+    taken = {*proposal.columns.values(), *proposal.classes.values(), "year", "month", "day"}
+    slices = []
+    for name, column in sample.items():
+        free = name.casefold() not in map(str.casefold, taken) and "pred" not in name.lower()
+        coarse = 2 <= _distinct(column) <= min(MOST_GROUPS, len(column) // FEWEST_GROUP_ROWS)
+        if free and coarse and not (name in numbers and _has_fractions(numbers[name])):
+            slices.append(name)
+    return sorted(slices, key=lambda name: name in numbers)[:MOST_SLICES]
+
+
+def _sample(sources: list[Source]) -> Sample:
     """The first rows of files from all over the input, as text, with their folder keys as columns."""
     frames, problems = [], []
-    for source in sources[:: -(-len(sources) // SAMPLED_FILES)]:
+    for source in sources[:: math.ceil(len(sources) / SAMPLED_FILES)]:
         try:
             names = source.columns()
         except InputError as error:
@@ -145,20 +169,22 @@ def _has_fractions(numbers: np.ndarray) -> bool:
     return bool((numbers[np.isfinite(numbers)] % 1).any())
 
 
-def _only_candidate(role: str, free: list[str], few: dict[str, int], numbers: dict[str, np.ndarray]) -> str | None:
+def _only_candidate(role: str, free: list[str], sample: Sample, numbers: Numbers) -> list[str]:
+    """Where no name tells, the one column whose values look like labels or like scores."""
+    found = []
     if role == "label":
-        free = [name for name in free if few[name] == 2]
+        found = [name for name in free if _distinct(sample[name]) == 2]
     elif role == "score":
-        free = [name for name in free if _has_fractions(numbers[name])]
-        free = [name for name in free if np.nanmin(numbers[name]) >= 0 and np.nanmax(numbers[name]) <= 1] or free
-    return free[0] if role in ("label", "score") and len(free) == 1 else None
+        found = [name for name in free if _has_fractions(numbers[name])]
+        found = [name for name in found if np.nanmin(numbers[name]) >= 0 and np.nanmax(numbers[name]) <= 1] or found
+    return found if len(found) == 1 else []
 
 
-def _find(sample: dict[str, pl.Series], wanted: str, role: str) -> pl.Series:
+def _find(sample: Sample, wanted: str, role: str) -> pl.Series:
     for name in sorted(sample, key=lambda name: name != wanted):
         if name.strip().casefold() == wanted.casefold():
             return sample[name]
-    elsewhere = ", or a table of labels with --labels" * (role == "label")
+    elsewhere = ", or a table of labels with --labels" if role == "label" else ""
     raise InputError(
         f"Cannot tell which column is the {role}. Name it with --{role}{elsewhere}. "
         f"The columns are: {', '.join(sample)}."
