@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from scorewatch.arrow import to_frame
 from scorewatch.config.load import ConfigSource, load
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.discover import discover_predictions
@@ -41,7 +40,7 @@ def evaluate(data: Any, *, config: ConfigSource = None, **settings: Any) -> pl.D
     result = evaluation(data, config=config or {}, **settings)
     if result.problems:
         raise InputError("\n".join(result.problems))
-    return to_frame(result.metrics)
+    return result.metrics
 
 
 def evaluation(
@@ -191,6 +190,7 @@ def report_html(
 
 
 def selection(first: Date, last: Date, models: Models) -> Selection:
+    """The models and dates that some arguments choose."""
     chosen = Selection(_date(first), _date(last), [models] if isinstance(models, str) else list(models or ()))
     if chosen.first and chosen.last and chosen.first > chosen.last:
         raise UsageError(f"The range starts on {chosen.first}, after it ends on {chosen.last}.")

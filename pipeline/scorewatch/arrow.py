@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from scorewatch.rows import Array
+from scorewatch.arrays import Array
 from scorewatch.sheets import Coded, Column, Sheet, Text
 
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from scorewatch.rows import Array
+from scorewatch.arrays import Array
 
 EPOCH = dt.date(1970, 1, 1)
 Value = TypeVar("Value", covariant=True)

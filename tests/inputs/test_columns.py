@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scorewatch import InputError, compare, evaluate
-from scorewatch.metrics import groups
+from scorewatch.inputs import groups
 from support import day, first, predictions, put, same, sklearn_metrics, stored, whole
 
 A, B = predictions(seed=1, digits=2), predictions(seed=2, digits=2)

@@ -231,14 +231,14 @@ def text_ids_over_two_nights(run, between):
 
 
 def test_stored_text_ids_are_found_by_their_keys_alone(run, monkeypatch):
-    read, arrow = set(), FileSet.arrow
+    read, original = set(), FileSet.read
 
-    def noting(file_set, file, *more, **named):
-        table = arrow(file_set, file, *more, **named)
-        read.update(table.column_names)
-        return table
+    def noting(file_set, table, *more, **named):
+        rows = original(file_set, table, *more, **named)
+        read.update(rows.columns)
+        return rows
 
-    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(FileSet, "arrow", noting))
+    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(FileSet, "read", noting))
     assert read & {"key", "text"} == {"key"}
 
 

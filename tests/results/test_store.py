@@ -13,10 +13,10 @@ import scorewatch
 from scorewatch import StoreError
 from scorewatch.config.settings import digest
 from scorewatch.job import nightly, tasks
-from scorewatch.metrics.edges import score_edges
 from scorewatch.results.connection import SQL_TYPES
 from scorewatch.results.store import FORMAT
 from scorewatch.results.tables import PUBLIC, TABLES
+from scorewatch.score_bins import score_edges
 from scorewatch.storage.local import LocalFolder
 from support import ROOT, day, predictions, put, same, sklearn_metrics, stored, whole
 

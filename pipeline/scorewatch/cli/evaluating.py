@@ -45,11 +45,9 @@ def eval_(
             result = api.evaluation(
                 path, config=config, report=report, progress=progress, sink=sink, processes=processes
             )
-    if result.metrics.num_rows:
-        from scorewatch.arrow import to_frame
+    if (metrics := result.metrics).height:
         from scorewatch.cli import output, summaries
 
-        metrics = to_frame(result.metrics)
         output.emit(metrics, style, out, lambda: summaries.print_evaluation(metrics, result.details))
     terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
     terminal.fail_on(result.problems)

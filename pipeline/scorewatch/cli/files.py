@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import polars as pl
 import pyarrow.parquet as pq
 
 from scorewatch.errors import UsageError
@@ -42,21 +42,22 @@ def drafted(out: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def parquet_sink(out: Path) -> Iterator[Callable[[Any], None]]:
-    """Takes Arrow tables of `metrics` as they come. With none, no file is written."""
+def parquet_sink(out: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Takes frames of `metrics` as they come. With none, no file is written."""
     writer: Any = None
 
-    def write(rows: Any) -> None:
+    def write(metrics: pl.DataFrame) -> None:
         nonlocal writer
+        rows = metrics.to_arrow(compat_level=pl.CompatLevel.oldest())
         if writer is None:
             writer = pq.ParquetWriter(
                 stack.enter_context(drafted(out)),
                 rows.schema,
-                use_dictionary=[field.name for field in rows.schema if pa.types.is_dictionary(field.type)],
+                use_dictionary=[name for name, dtype in metrics.schema.items() if dtype == pl.String],
                 **WRITER_OPTIONS,
             )
             stack.enter_context(writer).add_key_value_metadata(FOOTER)
-        writer.write_table(rows.unify_dictionaries())
+        writer.write_table(rows.combine_chunks())
 
     with contextlib.ExitStack() as stack:
         yield write

@@ -2,32 +2,41 @@
 
 import polars as pl
 
-from scorewatch.arrow import frame_of
 from scorewatch.cli.output import figure, print_table
 from scorewatch.cli.terminal import printable
 from scorewatch.metrics.catalogue import METRICS
-from scorewatch.metrics.evaluation import Tables
 from scorewatch.monitor.incidents import group_name
 from scorewatch.monitor.tracking import incidents_of
 
 LARGEST_MATRIX = 20
+OPTIONAL = (
+    "f1",
+    "precision",
+    "recall",
+    "accuracy",
+    "average_precision",
+    "log_loss",
+    "brier",
+    "ece",
+    "ks",
+    "mcc",
+    "note",
+)
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
 
 
-def print_evaluation(metrics: pl.DataFrame, details: Tables) -> None:
+def print_evaluation(metrics: pl.DataFrame, details: dict[str, pl.DataFrame]) -> None:
     if "confusion" in details:
-        print_report(metrics, *(frame_of(details[name]) for name in ("class_metrics", "confusion")))
+        print_report(metrics, details["class_metrics"].cast({"class": pl.String}), details["confusion"])
     else:
         print_groups(metrics)
 
 
 def print_groups(metrics: pl.DataFrame) -> None:
     keys = [key for key in ("model", "date") if metrics[key].n_unique() > 1]
-    keys += ["slice", "slice_value"] * (metrics["slice"].n_unique() > 1)
-    optional = ["f1", "precision", "recall", "accuracy", "average_precision", "log_loss", "brier", "ece", "ks", "mcc"]
-    optional = [name for name in optional if metrics[name].null_count() < metrics.height] + ["note"] * (
-        metrics["note"].null_count() < metrics.height
-    )
+    if metrics["slice"].n_unique() > 1:
+        keys += ["slice", "slice_value"]
+    optional = [name for name in OPTIONAL if metrics[name].count()]
     print_table(metrics.select(*keys, "n", "roc_auc", *optional), optional)
 
 
@@ -121,7 +130,8 @@ def print_status(partitions: pl.DataFrame) -> None:
     needy = partitions.filter(pl.col("status") != "ok").sort(
         pl.col("status") != "failed", "date", descending=[False, True]
     )
-    print("\n" * bool(needy.height), end="")
+    if needy.height:
+        print()
     for row in needy.head(30).iter_rows(named=True):
         detail = row["detail"] or f"{row['label_coverage']:.0%} labelled"
         print(printable(f"{row['model']} {row['date']}  {row['status']}: {detail}"))

@@ -13,22 +13,23 @@ import polars as pl
 import pyarrow as pa
 from msgspec import Struct
 
-from scorewatch.arrow import to_arrow
+from scorewatch.arrays import Array
 from scorewatch.config.settings import Config
 from scorewatch.errors import Fault, InputError, suggestion
 from scorewatch.inputs import values
+from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.inputs.parquet import ParquetSource, read_together
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.metrics.groups import cross
-from scorewatch.rows import Array
-from scorewatch.sheets import EPOCH, Coded, Text
 
 DEFAULT_MODEL = "default"
+EPOCH = dt.date(1970, 1, 1)
 SMALL_FILE_BYTES, FILES_TOGETHER = 200_000, 128
 Place = tuple[str | None, dt.date | None]  # a model and a date, as far as they are known
 
 
 class Partition(NamedTuple):
+    """One model's predictions for one date."""
+
     model: str
     date: dt.date | None
 
@@ -37,7 +38,7 @@ class Partition(NamedTuple):
 
 
 class Batch(Struct, frozen=True, dict=True):
-    """All its files have the same columns, types and folder keys."""
+    """Rows as they were read, in an Arrow table. All its files have the same columns, types and folder keys."""
 
     table: Any
     files: Coded[Source]
@@ -65,21 +66,32 @@ class Batch(Struct, frozen=True, dict=True):
         return values.coded(self.table[name]) if name in self.columns else self.in_folders(name)
 
     def column(self, name: str) -> Any:
-        return self.table[name] if name in self.columns else to_arrow(self.in_folders(name))
+        """As Arrow, from the files or else from their folders."""
+        if name in self.columns:
+            return self.table[name]
+        return self.text(name).cast(pl.String).to_arrow(compat_level=pl.CompatLevel.oldest())
 
     def series(self, name: str) -> pl.Series:
+        """A column in the type that stored it."""
         return values.series_of(self.column(name))
+
+    def text(self, name: str, meaning: Callable[[str | None], str | None] | None = None) -> pl.Series:
+        """A column as an Enum of its text, or of as what each text means."""
+        column = self.coded(name)
+        distinct = pl.Series(list(map(meaning, column.values)) if meaning else column.values, dtype=pl.String)
+        return distinct.cast(pl.Enum(distinct.drop_nulls().unique())).gather(column.codes)
 
 
 def _filtered(table: Any, mask: Array) -> Any:
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # Arrow cannot filter these
     schema = pa.schema(field.with_type(views.get(field.type, field.type)) for field in table.schema)
-    return table.cast(schema).filter(to_arrow(mask))
+    return table.cast(schema).filter(pl.Series(mask).to_arrow())
 
 
 def batches(
     sources: Iterable[Source], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, Fault], None]
 ) -> Iterator[Batch]:
+    """The wanted columns of the sources, about `batch_rows` at a time. An unreadable file goes to `on_error`."""
     held: list[_Read] = []
     held_rows, held_kind = 0, None
 

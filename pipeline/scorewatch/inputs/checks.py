@@ -10,18 +10,17 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
+from scorewatch.inputs.coded import Coded, Text, cross
+from scorewatch.inputs.groups import GROUP_LIMIT, Slicing
 from scorewatch.inputs.ids import ids_of, keys_of
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.metrics.features import CATEGORY, NUMBER
-from scorewatch.metrics.groups import GROUP_LIMIT, Slicing, cross
-from scorewatch.metrics.multiclass import score_column
-from scorewatch.rows import INVALID, UNLABELLED, Array, Rows, keep
-from scorewatch.sheets import Coded, Sheet, Text
+from scorewatch.rows import CATEGORY, INVALID, NUMBER, UNLABELLED, score_column
 
 PROBABILITY_SLACK = 1e-6
 LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
@@ -31,13 +30,19 @@ class BatchFailed(Exception):
     """No row of the batch can be used. Its units' faults say why."""
 
 
-class Findings:
+class Scan:
     """What one pass over a task's files looks for, and what it has found so far."""
 
-    def __init__(self, settings: Settings, units: int, features: Sequence[str] = (), keep_ids: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        units: int,
+        features: Sequence[str],
+        keep_ids: bool,
+        on_ids: Callable[[pl.DataFrame], None] | None,
+    ) -> None:
         self.settings, self.units = settings, units
-        self.keep_ids, self.with_ids = keep_ids, keep_ids or bool(settings.labels.input)
-        self.on_ids: Callable[[Array, Sheet], None] | None = None
+        self.with_ids, self.on_ids = keep_ids or bool(settings.labels.input), on_ids
         per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
         self.score_columns = per_class or {"score": settings.columns.score}
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
@@ -45,7 +50,6 @@ class Findings:
         self.classes = Classes(settings, units)
         self.faults: dict[int, Fault] = {}
         self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
-        self.score_bits: set[int] = set()
 
     def wanted(self) -> Wanted:
         names = self.settings.columns
@@ -58,16 +62,16 @@ class Findings:
 class BatchCheck:
     """One batch on its way to rows."""
 
-    def __init__(self, findings: Findings, batch: Batch, unit: Array) -> None:
-        self.findings, self.settings, self.batch, self.unit = findings, findings.settings, batch, unit
+    def __init__(self, scan: Scan, batch: Batch, unit: Array) -> None:
+        self.scan, self.settings, self.batch, self.unit = scan, scan.settings, batch, unit
 
-    def rows(self) -> Rows:
-        findings, names = self.findings, self.settings.columns
-        rows = {"unit": self.unit} | {column: self._scores(name) for column, name in findings.score_columns.items()}
-        invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in findings.score_columns])
-        if not self.settings.classes:
+    def rows(self) -> pl.DataFrame:
+        """The checked rows (see `scorewatch.rows`) of the units that have no fault."""
+        scan, names = self.scan, self.settings.columns
+        rows = {"unit": self.unit} | {column: self._scores(name) for column, name in scan.score_columns.items()}
+        invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in scan.score_columns])
+        if "score" in rows:
             bits = values.float_bits(self.batch.column(names.score))
-            findings.score_bits.add(bits)
             rows["score_bits"] = np.full(len(self.unit), bits, np.uint8)
         if names.weight:
             rows["weight"] = self._weights(names.weight)
@@ -75,24 +79,24 @@ class BatchCheck:
         rows["label"] = np.full(len(self.unit), UNLABELLED, np.int8) if self.settings.labels.input else self._labels()
         if invalid.any():
             rows["label"][invalid] = INVALID
-        if findings.with_ids:
-            rows |= self._ids()
-        sliced = {name: self._slice_values(name) for name in {name for s in findings.slicings for name in s.columns}}
-        for slicing in findings.slicings[1:]:
+        keys = self._keys() if scan.with_ids else []
+        sliced = {name: self._slice_values(name) for name in {name for s in scan.slicings for name in s.columns}}
+        for slicing in scan.slicings[1:]:
             rows[slicing.column] = slicing.assign(self.unit, [sliced[name] for name in slicing.columns])
             self._refuse_overfull(
                 slicing, slicing.overfull, "Slice on a coarser column, or cut a number into ranges with [edges]"
             )
-        for name in findings.categories:
+        for name in scan.categories:
             rows |= self._feature(name)
-        return keep(rows, ~np.isin(self.unit, list(findings.faults))) if findings.faults else rows
+        frame = pl.DataFrame(rows).hstack(keys)
+        return frame.filter(~np.isin(self.unit, list(scan.faults))) if scan.faults else frame
 
     def _blame(self, mask: Array, describe: Callable[[int, Source], Fault]) -> None:
         """Fail each unit that has a row in `mask`, citing its first."""
         bad = np.flatnonzero(mask)
         units, firsts = np.unique(self.unit[bad], return_index=True)
         for unit, row in zip(units.tolist(), bad[firsts].tolist()):
-            self.findings.faults.setdefault(unit, describe(row, self.batch.files[row]))
+            self.scan.faults.setdefault(unit, describe(row, self.batch.files[row]))
 
     def _blame_values(self, mask: Array, name: str, advice: str) -> None:
         if mask.any():
@@ -114,7 +118,7 @@ class BatchCheck:
         if not self.batch.has(name):
             if fix:
                 raise self._fail_all(partial(missing_column, name=name, fix=fix))
-            self.findings.missing.setdefault(name, set()).update(file.name for file in self.batch.files.values)
+            self.scan.missing.setdefault(name, set()).update(file.name for file in self.batch.files.values)
         try:
             yield
         except values.UnusableColumn as error:
@@ -163,15 +167,15 @@ class BatchCheck:
         ):
             labels = self.batch.coded(name)
         files = Coded(self.batch.files.codes, [file.name for file in self.batch.files.values])
-        return self.findings.classes.number(labels, self.unit, files)
+        return self.scan.classes.number(labels, self.unit, files)
 
-    def _ids(self) -> Rows:
+    def _keys(self) -> list[pl.Series]:
         name = self.settings.columns.id
         with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
-            ids = ids_of(self.batch.column(name))
-        if self.findings.on_ids:
-            self.findings.on_ids(self.unit, ids)
-        return keys_of(ids)
+            ids = ids_of(self.batch.series(name))
+        if self.scan.on_ids:
+            self.scan.on_ids(ids.hstack([pl.Series("unit", self.unit)]))
+        return keys_of(ids).get_columns()
 
     def _slice_values(self, name: str) -> Text:
         if edges := self.settings.edges.get(name):
@@ -196,11 +200,11 @@ class BatchCheck:
             codes, [f"<{spelt[0]}", *(f"[{a}, {b})" for a, b in itertools.pairwise(spelt)), f">={spelt[-1]}", None]
         )
 
-    def _feature(self, name: str) -> Rows:
+    def _feature(self, name: str) -> dict[str, Array]:
         with self._column(name, None):
             if name in self.batch.columns and values.is_number(self.batch.table[name]):
                 return {NUMBER + name: self._numbers(name, None)}
-            slicing = self.findings.categories[name]
+            slicing = self.scan.categories[name]
             codes = slicing.assign(np.zeros(len(self.unit), np.uint8), [self.batch.coded(name)])
         self._refuse_overfull(
             slicing, set(self.unit.tolist()) if slicing.overfull else set(), "Monitor a coarser feature"

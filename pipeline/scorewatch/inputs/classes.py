@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
+import polars as pl
 
+from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault
-from scorewatch.metrics.groups import cross
-from scorewatch.rows import INVALID, UNLABELLED, Array
-from scorewatch.sheets import Coded, Text
+from scorewatch.inputs.coded import Coded, Text, cross
+from scorewatch.rows import INVALID, UNLABELLED
 
 SELF_EVIDENT = {"0", "1", "-1"}
 VALUES_SHOWN = 8
@@ -35,6 +36,7 @@ class Classes:
         self.dtype = np.min_scalar_type(-max(len(self._numbers), 2))
 
     def number(self, labels: Text, unit: Array, files: Text) -> Array:
+        """Each row's `label`, given its text, its unit and the name of its file."""
         names = [canonical(value) for value in labels.values]
         _, _, parts = cross([files, Coded(unit, range(self._units)), labels])
         with self._lock:
@@ -44,12 +46,22 @@ class Classes:
                     seen.setdefault(name, str(files.values[file]))
         return labels.mapped(list(map(self._number, names)), self.dtype)
 
+    def number_late(self, labels: pl.Series, unit: pl.Series, file: str) -> pl.Series:
+        """The same for labels that were joined from one file of a label table. They are Categorical, and never null."""
+        distinct = labels.unique()
+        values: list[str | None] = [None] * (max(distinct.to_physical()) + 1)
+        for code, text in zip(distinct.to_physical(), distinct):
+            values[code] = text
+        files = Coded(np.zeros(len(unit), np.uint8), [file])
+        return pl.Series(self.number(Coded(labels.to_physical().to_numpy(), values), unit.to_numpy(), files))
+
     def _number(self, name: str | None) -> int:
         if name is None:
             return UNLABELLED
         return self._numbers.get(name, INVALID) if self._numbers else int(name == (self._positive or "1"))
 
     def fault(self, unit: int, column: str) -> Fault | None:
+        """What is wrong with the labels that a unit has shown, taken together."""
         seen = self._seen[unit]
         if self._numbers:
             strays, fix = (

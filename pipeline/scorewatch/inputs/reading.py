@@ -3,24 +3,25 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import polars as pl
 
 from scorewatch.budget import Budget, in_threads
 from scorewatch.config.settings import Config
 from scorewatch.errors import Fault
 from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, Place, batches, partitions_of
-from scorewatch.inputs.checks import BatchCheck, BatchFailed, Findings
+from scorewatch.inputs.checks import BatchCheck, BatchFailed, Scan
 from scorewatch.inputs.sources import Source
-from scorewatch.rows import Rows
 
 
 def read_rows(
     files: Mapping[Source, Sequence[Partition]],
     unit_of: Mapping[Partition, int],
     config: Config,
-    findings: Findings,
+    scan: Scan,
     budget: Budget,
-) -> Iterator[Rows]:
-    faults, unwanted = findings.faults, findings.units
+) -> Iterator[pl.DataFrame]:
+    """Frames of checked rows. What is wrong with the others is noted in `scan`."""
+    faults, unwanted = scan.faults, scan.units
 
     def file_failed(source: Source, fault: Fault) -> None:
         for partition in files[source]:
@@ -32,7 +33,7 @@ def read_rows(
         unit = unit_of.get(Partition(place[0] or DEFAULT_MODEL, place[1]), unwanted)
         return unwanted if unit in faults else unit
 
-    def checked(batch: Batch) -> Rows | None:
+    def checked(batch: Batch) -> pl.DataFrame | None:
         places = partitions_of(batch, config)
         units = list(map(unit_at, places.values))
         unit = places.mapped(units, np.min_scalar_type(unwanted))
@@ -42,15 +43,15 @@ def read_rows(
                     file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
             batch, unit = batch.only(unit < unwanted), unit[unit < unwanted]
         try:
-            return BatchCheck(findings, batch, unit).rows() if len(batch) else None
+            return BatchCheck(scan, batch, unit).rows() if len(batch) else None
         except BatchFailed:
             return None
 
-    wanted = findings.wanted()
+    wanted = scan.wanted()
     batch_rows = max(1000, budget.rows_at_once * 8 // max(8, len(wanted)))
     healthy = (file for file, held in files.items() if any(unit_of[partition] not in faults for partition in held))
     for rows in in_threads(checked, batches(healthy, wanted, batch_rows, file_failed), budget.threads):
-        if rows:
+        if rows is not None:
             yield rows
-        if len(faults) == findings.units:
+        if len(faults) == scan.units:
             return

@@ -12,10 +12,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from scorewatch.arrow import to_coded, to_numpy, to_series
+from scorewatch.arrays import Array
 from scorewatch.errors import Quote
-from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Text
+from scorewatch.inputs.coded import Coded, Text
 
 EXACT_INTEGERS = 2**53
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
@@ -28,6 +27,7 @@ class UnusableColumn(Exception):
 
 
 def series_of(column: Any) -> pl.Series:
+    """An Arrow column of single values, as the plain type that Polars has for them."""
     if isinstance(column.type, pa.BaseExtensionType):
         if column.type.extension_name == "pandas.period":
             raise UnusableColumn("holds pandas periods. Turn them into dates or text")
@@ -40,7 +40,7 @@ def series_of(column: Any) -> pl.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal256(column.type):
         return _without_zeros(series_of(column.cast(pa.string())))
-    return to_series(_as_utf8(column) if column.type in TEXT_TYPES else column)
+    return pl.Series(_as_utf8(column) if column.type in TEXT_TYPES else column)
 
 
 def spelt(series: pl.Series) -> pl.Series:
@@ -77,22 +77,34 @@ def coded(column: Any) -> Text:
         if kind.index_type != pa.int32():  # several files' values together may outgrow a narrow index
             column = column.cast(pa.dictionary(pa.int32(), kind.value_type))
         array = column.combine_chunks()
-        return to_coded(array.indices, _texts(array.dictionary))
+        return _with_null(pl.Series(array.indices), _texts(array.dictionary))
     if pa.types.is_boolean(kind):
-        return to_coded(column, ["false", "true"])
+        return _with_null(pl.Series(column).cast(pl.UInt8), ["false", "true"])
     if pa.types.is_integer(kind):
-        filled = to_numpy(column)
+        filled = _to_numpy(column, 0)
         low, high = int(filled.min()), int(filled.max())
         if high - low < max(100, len(filled) // 50):
             above_low = (filled - low).view(f"u{filled.itemsize}") if low else filled  # a difference may wrap
             codes = above_low.astype(np.min_scalar_type(low - high - 2), copy=False)
             values = list(map(str, range(low, high + 1)))
             if column.null_count:
-                codes = np.where(np.isnan(to_numpy(column, np.float64, np.nan)), codes.dtype.type(len(values)), codes)
+                codes = np.where(pl.Series(column).is_null().to_numpy(), codes.dtype.type(len(values)), codes)
             return Coded(codes, [*values, *[None] * bool(column.null_count)])
     series = series_of(column)
     plain = series.cast(pl.Float32) if series.dtype == pl.Float16 else series
     return coded(pa.chunked_array([plain.to_arrow().dictionary_encode()]))
+
+
+def _with_null(codes: pl.Series, values: list[str | None]) -> Text:
+    if codes.null_count():
+        return Coded(codes.fill_null(len(values)).to_numpy(), [*values, None])
+    return Coded(codes.to_numpy(), values)
+
+
+def _to_numpy(column: Any, null: float) -> Array:
+    """Through Polars, because PyArrow's own converter first imports pandas."""
+    series = pl.Series(column.combine_chunks() if getattr(column, "num_chunks", 1) > 1 else column)
+    return (series.fill_null(null) if series.null_count() else series).to_numpy()
 
 
 def _texts(distinct: Any) -> list[str | None]:
@@ -133,7 +145,7 @@ def float_bits(column: Any) -> int:
 def numbers(column: Any) -> tuple[Array, Array | None]:
     """Float64 values with NaN for null, and a mask of the text that is no number."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return to_numpy(column, np.float64, np.nan), None
+        return _to_numpy(column, np.nan).astype(float, copy=False), None
     series = series_of(column)
     if series.dtype.is_temporal():
         raise UnusableColumn(f"holds {series.dtype}, not numbers")

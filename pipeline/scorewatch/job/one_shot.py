@@ -7,40 +7,40 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
+import polars as pl
 from msgspec import Struct
 
 from scorewatch import executors
-from scorewatch.arrow import to_frame
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError
 from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.job.evaluate import Evaluated, evaluate_task
+from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.remarks import Remarks
-from scorewatch.job.tasks import Task, Unit, pack
+from scorewatch.job.tasks import Unit, pack
 from scorewatch.labels.store import LabelStore, refresh
-from scorewatch.metrics.evaluation import Tables
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import TABLES
 from scorewatch.storage.local import LocalFolder
 
 Progress = Callable[[int, int], None]  # partitions done, and in all
-Sink = Callable[[Any], None]  # takes the rows of `metrics` in order, as Arrow tables, so that none need be held
+Sink = Callable[[pl.DataFrame], None]  # takes the rows of `metrics` in order, so that none need be held
 SINK_ROWS = 5000
 
 
 class Evaluation(Struct):
-    metrics: Any  # an Arrow table; empty if its rows went to a sink
-    details: Tables  # for a single group, on request: the other tables
+    """What came of evaluating some input once."""
+
+    metrics: pl.DataFrame  # empty if its rows went to a sink
+    details: dict[str, pl.DataFrame]  # for a single group, on request: the other tables
     rows: Counter[str]  # n_unlabelled and n_invalid
     problems: list[str]
 
 
 @contextlib.contextmanager
 def scratch_files() -> Iterator[FileSet]:
+    """An empty file set in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="scorewatch-") as folder:
         yield FileSet(LocalFolder(Path(folder)), 0)
 
@@ -49,6 +49,7 @@ def scratch_files() -> Iterator[FileSet]:
 def stateless(
     config: Config, sources: list[Source], allow_remote: bool = True, processes: Executor | None = None
 ) -> Iterator[tuple[executors.Workers, Inventory, LabelStore]]:
+    """Workers, the partitions in the sources, and a temporary copy of any late labels."""
     late = any(settings.labels.input for settings in (config, *config.models.values()))
     with contextlib.ExitStack() as stack:
         # The copy of late labels is in a local folder, which other machines cannot see.
@@ -77,6 +78,7 @@ def evaluate_once(
     allow_remote: bool = True,
     processes: Executor | None = None,
 ) -> Evaluation:
+    """The metrics of every partition in the sources. With `report`, a lone group also gets the other tables."""
     with stateless(config, sources, allow_remote, processes) as (workers, inventory, label_store):
         units = list(map(Unit.of, inventory.partitions))
         detail = report and len(units) == 1 and not config.of(units[0].model).slices
@@ -84,19 +86,19 @@ def evaluate_once(
         order = [unit.order() for task in tasks for unit in task.units]
         ordered = order == sorted(order)
         held, results, done = [], [], 0
-        for task, (part, result) in zip(tasks, workers.map(partial(_evaluate, detail), tasks)):
+        for task, result in zip(tasks, workers.map(partial(evaluate_task, detail=detail), tasks)):
             results.append(result)
-            held.append(part)
+            held.append(result.tables.pop("metrics"))
             if sink and ordered and sum(map(len, held)) >= SINK_ROWS:
-                sink(pa.concat_tables(held))
+                sink(pl.concat(held))
                 held = []
             done += len(task.units)
             if progress:
                 progress(done, len(units))
-    metrics = pa.concat_tables(held or [TABLES["metrics"].arrow({})])
+    metrics = pl.concat(held or [TABLES["metrics"].frame()])
     if not ordered:
-        metrics = TABLES["metrics"].arrow(to_frame(metrics).sort("model", "date", maintain_order=True))
-    if sink and metrics.num_rows:
+        metrics = metrics.sort("model", "date", maintain_order=True)
+    if sink and metrics.height:
         sink(metrics)
     Remarks.tell(result.remarks for result in results)
     faults = [str(fault) for result in results for _, fault in sorted(result.faults.items())]
@@ -105,9 +107,4 @@ def evaluate_once(
     if counts:
         label_store.warn_if_unused(sum(one["n"] for one in counts))
     problems = list(dict.fromkeys([*inventory.problems, *label_store.problems, *faults]))
-    return Evaluation(metrics.slice(0, 0) if sink else metrics, results[0].tables if detail else {}, rows, problems)
-
-
-def _evaluate(detail: bool, task: Task) -> tuple[Any, Evaluated]:
-    result = evaluate_task(task, detail)
-    return TABLES["metrics"].arrow(result.tables.pop("metrics")), result
+    return Evaluation(metrics.clear() if sink else metrics, results[0].tables if detail else {}, rows, problems)

@@ -1,17 +1,17 @@
 """A week or month from stored daily results, for when some day's rows can no longer be read."""
 
-import numpy as np
 import polars as pl
 
-from scorewatch.arrow import frame_of
+from scorewatch.config.settings import TaskKind
 from scorewatch.job.periods import StalePeriod, bounds
-from scorewatch.metrics import catalogue, multiclass, notes
+from scorewatch.metrics import catalogue, common, multiclass, notes
 from scorewatch.results.connection import connect_to
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, TABLES
 
 
 def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
+    """The period's rows of `metrics`, each with a note on what the stored counts cannot give."""
     unit = stale.unit
     assert unit.date
     first, last = bounds(unit.period, unit.date)
@@ -25,13 +25,13 @@ def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
     bound = pl.format(
         "ranking metrics come from score_counts, and roc_auc is within {}", (pl.col("roc_auc_error") * 1e6).ceil() / 1e6
     )
-    if days["threshold"].null_count() == days.height:
+    kinds = file_set.task_kinds()
+    if {kinds[digest] for digest in days["settings"].unique()} == {TaskKind.MULTICLASS}:
         pooled = _with_class_figures(pooled, file_set.read("confusion", dates=dates))
         bound = pl.lit("ranking metrics of several classes need the rows")
     covered = days.group_by("slice").agg(days=pl.col("date").n_unique())
     partial = pl.col("days") < len(unit.partitions)
     mixed = days["settings"].n_unique() > 1
-    undefined = notes.notes(notes.empty_cells({name: pooled[name].to_numpy() for name in catalogue.COUNTS}))
     remarks = [
         pl.lit(unit.note, pl.String),
         source,
@@ -39,10 +39,10 @@ def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
         pl.lit("intervals need the rows"),
         pl.when(partial).then(pl.format(f"only {{}} of its {len(unit.partitions)} days have this slice", "days")),
         pl.lit("its days were computed under different settings" if mixed else None, pl.String),
-        pl.lit(pl.Series(undefined.tolist(), dtype=pl.String)),
+        notes.note(notes.missing_classes()),
     ]
     pooled = pooled.join(covered, on="slice", maintain_order="left").with_columns(
-        note=pl.concat_str(remarks, separator="; ", ignore_nulls=True),
+        notes.joined_texts(*remarks),
         date=pl.lit(first),
         score_type=pl.lit(days["score_type"][-1]),
         settings=pl.lit(None if mixed else days["settings"][0], pl.String),
@@ -51,13 +51,13 @@ def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
 
 
 def _with_class_figures(pooled: pl.DataFrame, confusion: pl.DataFrame) -> pl.DataFrame:
+    """Sums of the days' confusion matrices give every figure but those of ranking, which stay null."""
     names = sorted({*confusion["actual"], *confusion["predicted"]}) or [""]
-    cells = confusion.join(pooled.select(GROUP).with_row_index("group"), on=GROUP, nulls_equal=True).with_columns(
-        pl.col("actual", "predicted").cast(pl.Enum(names)).to_physical(), square="weight"
+    groups = pooled.select(GROUP).with_row_index("group")
+    cells = confusion.join(groups, on=GROUP, nulls_equal=True).with_columns(
+        pl.col("actual", "predicted").cast(pl.Enum(names)).to_physical().cast(pl.Int64), squares="weight"
     )
-    unknown = np.full((pooled.height, len(names)), np.nan)
-    left_out = {name: pooled[name].to_numpy() for name in ("n_unlabelled", "n_invalid")}
-    counts = {name: cells[name].to_numpy() for name in ("group", "actual", "predicted", *multiclass.MASSES)}
-    tables = multiclass.tables_of(counts, names, left_out, {"roc_auc": unknown, "average_precision": unknown})
-    figures = {name: column for name, column in tables["metrics"].items() if name in catalogue.METRICS}
-    return pooled.with_columns(frame_of(figures))
+    classes = groups.join(pl.DataFrame({"position": range(len(names))}), how="cross", maintain_order="left_right")
+    classes = multiclass.class_metrics(cells, classes.with_columns(common.nulls("ordered_pairs", "precision_sum")))
+    figures = common.without_nan(multiclass.overall_metrics(classes))
+    return pooled.with_columns(column for column in figures if column.name in catalogue.METRICS)

@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Remarks(Struct):
+    """What one task met that deserves a warning, though nothing failed."""
+
     missing: dict[str, set[str]] = field(default_factory=dict)  # a slice or feature -> the files that lack it
     conflicts: int = 0
     conflicting_ids: list[str] = field(default_factory=list)
@@ -19,6 +21,7 @@ class Remarks(Struct):
 
     @staticmethod
     def tell(remarks: Iterable[Remarks]) -> None:
+        """Log the remarks of several tasks, merged."""
         missing, noted = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         conflicts, examples = 0, list[str]()
         for one in remarks:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import polars as pl
 from msgspec import Struct, field
 
-from scorewatch.arrow import to_arrow
 from scorewatch.errors import Fault
 from scorewatch.job import restatements
 from scorewatch.job.evaluate import evaluate_task
@@ -19,9 +16,7 @@ from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.files import FileSet, StoredFile
-from scorewatch.results.tables import KEYS, PERIOD_TABLES, TABLES
-from scorewatch.rows import Array, take
-from scorewatch.sheets import Sheet, Text, constant, day_numbers, text, text_of
+from scorewatch.results.tables import KEYS, PERIOD_TABLES
 
 DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
 
@@ -35,32 +30,23 @@ class Written(Struct):
 
 def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
     file_set, period = file_set.empty(), task.units[0].period
-    models = text_of([unit.model for unit in task.units])
-    dates = day_numbers([unit.date for unit in task.units if unit.date])
+    models = pl.Series(
+        [unit.model for unit in task.units], dtype=pl.Enum({unit.model: None for unit in task.units}.keys())
+    )
+    units = pl.DataFrame({"model": models, "date": [unit.date for unit in task.units]})
 
-    def index(unit: Array, ids: Sheet) -> None:
-        for model, rows in _of_each(models.take(unit)):
-            table = TABLES["_ids"].arrow({**ids, "model": constant(model, len(unit)), "date": dates.take(unit)})
-            file_set.write("_ids", table if rows is None else table.take(to_arrow(rows)), model)
+    def write(table: str, rows: pl.DataFrame) -> None:
+        by_model = rows.partition_by("model") if models.n_unique() > 1 else [rows]
+        for own in filter(len, by_model):
+            file_set.add(table, own, own["model"][0])
+
+    def index(ids: pl.DataFrame) -> None:
+        write("_ids", ids.hstack(units[ids["unit"]]))
 
     result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
-    for table, sheet in result.tables.items():
-        for model, rows in _of_each(text(sheet, "model")):
-            file_set.add(
-                PERIOD_TABLES[period] if table == "metrics" else table,
-                sheet if rows is None else take(sheet, rows),
-                model,
-            )
+    for table, rows in result.tables.items():
+        write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
     return Written(file_set.files, result.counts, result.faults, result.remarks)
-
-
-def _of_each(models: Text) -> Iterator[tuple[str | None, Array | None]]:
-    """Each model that has rows, and those rows, or None where all are its own."""
-    if len(models.values) == 1:
-        yield models.values[0], None
-        return
-    for code in np.flatnonzero(np.bincount(models.codes)).tolist():
-        yield models.values[code], np.flatnonzero(models.codes == code)
 
 
 class Settlement(Struct):

@@ -22,7 +22,7 @@ def touched(before: list[Part], after: list[Part], index: list[Part], workers: W
     buckets, threads = bucket_count(sum(part.file.rows for part in differing.values()), workers.memory), workers.count
     for bucket in range(buckets if index and differing else 0):
         frames = (part.frame(["model"]) for part in differing.values())
-        named = pl.concat(ids.filter(bucket_of(ids["key"].to_numpy(), buckets) == bucket) for ids in frames)
+        named = pl.concat(ids.filter(bucket_of(ids["key"], buckets) == bucket) for ids in frames)
         changed = _changed(named.unique(), before, after, threads).rename({"model": "labelled_model"})
         for hits in matches(index, changed, ["model", "date"], threads):
             hits = hits.filter(pl.col("labelled_model").is_null() | (pl.col("labelled_model") == pl.col("model")))

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scorewatch.arrow import to_frame, to_numpy
 from scorewatch.budget import in_threads
 from scorewatch.inputs.ids import KEY, NO_ID, hasher, keys_of
-from scorewatch.labels.index import IdIndex, scrambled
 from scorewatch.results.files import FileSet, Origin, StoredFile
-from scorewatch.rows import Array, Rows, keep
 
 LABEL = ["model", "label", "at"]
 JOIN_BYTES_PER_ROW = 400
+# Stored ids are worth reading up to this many times the wanted ones, before anything is spent on reading fewer.
+STORED_PER_WANTED = 3
 
 
 class Part(Struct, frozen=True):
@@ -40,82 +36,96 @@ class Part(Struct, frozen=True):
     def marked(self, **changes: object) -> Part:
         return Part(self.file_set, replace(self.file, origin=replace(self.origin, **changes)))
 
-    def may_hold(self, numbers: Array, any_text: bool) -> bool:
-        """`numbers` are ranges of ids, rising, as [range, its first and last]."""
+    def may_hold(self, firsts: pl.Series, lasts: pl.Series, any_text: bool) -> bool:
+        """`firsts` and `lasts` are the ends of some ranges of whole-number ids, rising."""
         span = self.file.span
         assert span is not None
-        if span.least is not None and span.greatest is not None:
-            after = np.searchsorted(numbers[:, 1], span.least)
-            if after < len(numbers) and numbers[after, 0] <= span.greatest:
-                return True
-        return any_text and span.any_text
+        if any_text and span.any_text:
+            return True
+        if span.least is None or span.greatest is None:
+            return False
+        after = lasts.search_sorted(span.least, "left")
+        return after < len(firsts) and bool(firsts[after] <= span.greatest)
 
-    def keys(self) -> Rows:
+    def read(self, columns: Sequence[str | pl.Expr], where: pl.Expr | None = None) -> pl.DataFrame:
+        alone = FileSet(self.file_set.folder, self.file_set.generation, [self.file])
+        return alone.read(self.file.table, columns, where=where)
+
+    def keys(self) -> pl.DataFrame:
+        """Each row's key and check. Stored ones save reading and hashing the text, if they were hashed as here."""
         assert self.file.span
         if self.file.span.any_text:
-            stored = self.file_set.arrow(self.file, [*KEY, "hasher"])
-            if "hasher" in stored.column_names and _made_here(stored["hasher"]):
-                return {name: to_numpy(stored[name]) for name in KEY}
-        table = self.file_set.arrow(self.file, ["number", "text"] if self.file.span.any_text else ["number"])
-        return keys_of({"text": pa.nulls(len(table), pa.string())} | dict(zip(table.column_names, table.columns)))
+            stored = self.read(KEY, where=pl.col("hasher") == hasher())
+            if stored.height == self.file.rows:
+                return stored
+        return keys_of(
+            self.read(["number", "text" if self.file.span.any_text else pl.lit(None, pl.String).alias("text")])
+        )
 
     def frame(self, columns: Sequence[str]) -> pl.DataFrame:
         """With keys, and without the rows that have no id."""
-        keys = pl.DataFrame(self.keys()).cast(pl.Int64)
-        return to_frame(self.file_set.arrow(self.file, columns)).hstack(keys).filter(pl.col("check") != NO_ID)
-
-
-def _made_here(hashers: Any) -> bool:
-    return not hashers.null_count and all(chunk.dictionary.to_pylist() == [hasher()] for chunk in hashers.chunks)
+        return self.read(columns).hstack(self.keys().cast(pl.Int64)).filter(pl.col("check") != NO_ID)
 
 
 def parts_of(file_set: FileSet, files: Sequence[StoredFile]) -> list[Part]:
+    """Stored files of ids, each able to read itself."""
     reader = file_set.empty()  # a task that holds a part should not carry the whole manifest
     return [Part(reader, file) for file in files]
 
 
-class Hits(NamedTuple):
-    """The rows of one part that have a wanted id."""
-
-    part: int
-    table: Any  # the part's wanted columns, in Arrow
-    theirs: Array  # for each pair of equal ids, its row in the part
-    ours: Array  # and among the wanted
-
-
-def likely(parts: Sequence[Part], wanted: Rows) -> list[int]:
-    """The parts that their spans do not rule out."""
-    is_number, any_text = wanted["check"] == 0, bool((wanted["check"] & 1).any())
-    numbers = keep(wanted, is_number)["key"]
-    extent = np.array([[numbers.min(), numbers.max()]]) if len(numbers) else np.empty((0, 2))
-    found = [number for number, part in enumerate(parts) if part.may_hold(extent, any_text)]
-    if sum(parts[number].file.rows for number in found) <= 3 * len(numbers):
+def likely(parts: Sequence[Part], wanted: pl.DataFrame) -> list[int]:
+    """The numbers of the parts whose spans do not rule out every wanted id."""
+    is_number = wanted["check"] == 0
+    numbers, any_text = wanted["key"].filter(is_number), bool((wanted["check"] & 1).max())
+    lowest, highest = (pl.Series([end], dtype=pl.Int64).drop_nulls() for end in (numbers.min(), numbers.max()))
+    found = [number for number, part in enumerate(parts) if part.may_hold(lowest, highest, any_text)]
+    if sum(parts[number].file.rows for number in found) <= STORED_PER_WANTED * len(numbers):
         return found
     # A few stray ids can stretch the extent over every part. Sorting is then cheaper than reading.
-    each = np.broadcast_to(np.sort(numbers)[:, None], (len(numbers), 2))
-    return [number for number in found if parts[number].may_hold(each, any_text)]
-
-
-def hits_in(parts: Sequence[Part], wanted: Rows, columns: Sequence[str], threads: int = 1) -> Iterator[Hits]:
-    """Only the keys are read of a part that has none of the ids."""
-
-    def search(number: int) -> Hits | None:
-        part = parts[number]
-        theirs, ours = index.find(part.keys())
-        return Hits(number, part.file_set.arrow(part.file, columns), theirs, ours) if len(ours) else None
-
-    if candidates := likely(parts, wanted):
-        index = IdIndex(wanted)
-        yield from filter(None, in_threads(search, candidates, threads))
+    numbers = numbers.sort()
+    return [number for number in found if parts[number].may_hold(numbers, numbers, any_text)]
 
 
 def matches(
-    parts: Sequence[Part], wanted: pl.DataFrame, columns: Sequence[str] = LABEL, threads: int = 1
+    parts: Sequence[Part], wanted: pl.DataFrame, columns: Sequence[str | pl.Expr] = LABEL, threads: int = 1
 ) -> Iterator[pl.DataFrame]:
-    """The inner join of `wanted` (key, check, ...) with the `columns` of each part that holds its ids."""
-    for hits in hits_in(parts, {name: wanted[name].to_numpy() for name in KEY}, columns, threads):
-        found = to_frame(hits.table)[hits.theirs].with_columns(part=hits.part, gone=parts[hits.part].gone)
-        yield found.with_columns(wanted[hits.ours])
+    """The inner join of `wanted` (key, check, ...) with the `columns` of each part that holds any of its ids.
+
+    Each frame also has its `part`'s number, and whether that is `gone`. Of other parts, only the keys are read.
+    """
+    ours = wanted.select("key", own_check="check").with_row_index("ours").filter(pl.col("own_check") != NO_ID)
+
+    def keys_in(number: int) -> pl.DataFrame:
+        return parts[number].keys().with_row_index("theirs").with_columns(part=number)
+
+    def search(numbers: list[int]) -> list[pl.DataFrame]:
+        # One integer joins much faster than two. Keys that are equal by chance differ in their check.
+        theirs = pl.concat(map(keys_in, numbers), how="vertical_relaxed")
+        pairs = theirs.join(ours, on="key").filter(pl.col("check") == pl.col("own_check"))
+        found = []
+        for hits in pairs.select("part", "theirs", "ours").partition_by("part"):
+            number = hits["part"][0]
+            rows = parts[number].read(columns)[hits["theirs"]].with_columns(part=number, gone=parts[number].gone)
+            found.append(rows.with_columns(wanted[hits["ours"]]))
+        return sorted(found, key=lambda rows: rows["part"][0])
+
+    together = _in_batches(parts, likely(parts, wanted), STORED_PER_WANTED * wanted.height // threads)
+    for found in in_threads(search, together, threads):
+        yield from found
+
+
+def _in_batches(parts: Sequence[Part], numbers: list[int], rows: int) -> Iterator[list[int]]:
+    """Each join goes through all the wanted ids, so small parts are searched together, that many rows at a time."""
+    batch: list[int] = []
+    held = 0
+    for number in numbers:
+        batch.append(number)
+        held += parts[number].file.rows
+        if held >= rows:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
 
 
 def settled(labels: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -138,10 +148,10 @@ def settled(labels: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def bucket_count(rows: int, memory: int) -> int:
+    """How many buckets of ids a join of that many rows needs, to keep within the memory."""
     return max(1, -(-rows * JOIN_BYTES_PER_ROW // memory))
 
 
-def bucket_of(key: Array, buckets: int) -> Array:
-    """Scrambled twice, or a bucket's ids would crowd into a corner of their index."""
-    bucket: Array = scrambled(scrambled(key)) * buckets >> 32
-    return bucket.astype(np.min_scalar_type(buckets))
+def bucket_of(key: pl.Series, buckets: int) -> pl.Series:
+    """By a hash, since ids often share a remainder. It holds only within one process, so it is never stored."""
+    return (key.hash(0) % buckets).alias("bucket")

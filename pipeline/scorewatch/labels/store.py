@@ -7,7 +7,7 @@ import os
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
+import polars as pl
 from msgspec import Struct, field
 
 from scorewatch.config.settings import Columns, Config, Settings, digest
@@ -22,7 +22,7 @@ from scorewatch.inputs.sources import Source
 from scorewatch.labels.changes import touched, without_superseded
 from scorewatch.labels.lookup import Part, parts_of
 from scorewatch.results.files import FileSet, Origin, StoredFile
-from scorewatch.sheets import Coded, Sheet
+from scorewatch.results.tables import TABLES
 
 log = logging.getLogger(__name__)
 PART_ROWS = 500_000
@@ -151,28 +151,21 @@ def _copy(table: LabelTable, file_set: FileSet, work: tuple[Source, Origin]) -> 
     except values.UnusableColumn as error:
         return f"{source.name}: a column {error}."
     if not file_set.files:
-        file_set.add("_labels", {}, origin=origin)
+        file_set.add("_labels", TABLES["_labels"].frame(), origin=origin)
     return file_set.files
 
 
-def _labels_in(batch: Batch, source: Source, table: LabelTable) -> Sheet:
+def _labels_in(batch: Batch, source: Source, table: LabelTable) -> pl.DataFrame:
     names = table.columns
     for role, name in (("id", names.id), ("label", names.label), ("date", table.needs_date and names.date)):
         if name and not batch.has(name):
             raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
-    labels = batch.coded(names.label)
-    meanings = list(map(canonical, labels.values))
-    known = labels.mapped([meaning is not None for meaning in meanings], np.bool_)
-    batch, labels = batch.only(known), Coded(labels.codes[known], meanings)
-    sheet = ids_of(batch.column(names.id)) | {"label": labels}
-    if batch.has(names.model):
-        sheet["model"] = batch.coded(names.model)
+    labels = batch.text(names.label, canonical)
+    batch = batch.only(labels.is_not_null().to_numpy())
+    at: pl.Series | pl.Expr = pl.lit(source.date).cast(pl.Datetime("us"))
     if names.date in batch.columns:
         written = batch.series(names.date)
         at = values.local_times(written, table.timezone)
         if len(unreadable := written.filter(at.is_null()).drop_nulls()):
             raise InputError(f"{source.name}: in column {names.date!r}, {values.not_a_date(str(unreadable[0]))}.")
-        sheet["at"] = at.to_arrow()
-    elif source.date:
-        sheet["at"] = np.full(len(batch), np.datetime64(source.date, "us").astype(np.int64))
-    return sheet
+    return ids_of(batch.series(names.id)).with_columns(label=labels.drop_nulls(), model=batch.text(names.model), at=at)

@@ -1,1 +1,1 @@
-"""The mathematics: arrays and frames in, frames out. No paths, no printing."""
+"""The catalogue of metrics, and the Polars expressions that make result frames from the kernel's sums."""

@@ -1,19 +1,17 @@
-"""Every metric, once: its meaning, direction and, for a ratio of counts, the formula that NumPy and DuckDB share."""
+"""Every metric, once: its meaning, direction and, for a ratio of counts, the formula that Polars and DuckDB share."""
 
-from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Literal
 
-import numpy as np
 import polars as pl
 from msgspec import Struct
-
-from scorewatch.rows import Array
 
 Z95 = 1.959963984540054  # the normal distribution's 97.5% point
 
 
 class Metric(Struct, frozen=True):
+    """One entry gives a metric its stored column, its help text, and its place in gates and the report."""
+
     name: str
     title: str
     meaning: str
@@ -25,7 +23,8 @@ class Metric(Struct, frozen=True):
     @property
     def description(self) -> str:
         direction = f" {self.better.capitalize()} is better." if self.better else ""
-        return self.meaning + direction + " For several classes only." * self.multiclass_only
+        scope = " For several classes only." if self.multiclass_only else ""
+        return self.meaning + direction + scope
 
 
 METRICS = {
@@ -92,15 +91,6 @@ METRICS = {
 }
 FORMULAS = {name: metric.formula for name, metric in METRICS.items() if metric.formula}
 COUNTS = ("tp", "fp", "fn", "tn")
-
-# The formulas keep to what SQL and Python spell alike, so NumPy runs the very text that DuckDB's macros hold.
-_COMPILED = {name: compile(formula, name, "eval") for name, formula in FORMULAS.items()}
-_FUNCTIONS = {"sqrt": np.sqrt, "nullif": lambda values, null: np.where(values == null, np.nan, values)}
-
-
-def ratios(counts: Mapping[str, Array], names: Iterable[str] = FORMULAS) -> dict[str, Array]:
-    """NaN where undefined."""
-    return {name: eval(_COMPILED[name], _FUNCTIONS, counts) for name in names}
 
 
 @cache

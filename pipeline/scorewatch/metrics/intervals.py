@@ -1,50 +1,34 @@
 """95% intervals. Weights are sampling weights: scaling them all changes no interval."""
 
-import numpy as np
 import polars as pl
 
 from scorewatch.metrics.catalogue import Z95
-from scorewatch.rows import Array
+
+ONE_ROW_ROUNDING = 1e-9  # for a single row, the squared weight and the sum of squares differ by less than this share
 
 
-def wilson(name: str, hits: Array, misses: Array, hit_squares: Array, miss_squares: Array) -> dict[str, Array]:
-    """Wilson's interval for a weighted share, at the sample size whose binomial variance equals the share's own."""
-    total = hits + misses
-    share = hits / total
-    variance = (hit_squares * (1 - share) ** 2 + miss_squares * share**2) / total**2
-    size = np.where(variance > 0, share * (1 - share) / variance, total**2 / (hit_squares + miss_squares))
-    pull = Z95**2 / size
-    centre = (share + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return {
-        f"{name}_low": np.where(share == 0, 0, centre - reach),
-        f"{name}_high": np.where(share == 1, 1, centre + reach),
-    }
-
-
-def variance_of_mean(scatter: Array, weight: Array, squares: Array) -> Array:
-    """From the sum of (weight x deviation)^2. With unit weights it is the sample variance over n."""
+def variance_of_mean(scatter: pl.Expr, weight: pl.Expr, squares: pl.Expr) -> pl.Expr:
+    """From the sum of (weight x deviation)^2. With unit weights it is the sample variance over n. Null for one row."""
     spare = weight**2 - squares
-    return np.where(spare > 1e-9 * squares, scatter / spare, np.nan)
+    return pl.when(spare > ONE_ROW_ROUNDING * squares).then(scatter / spare)
 
 
-def delong(
-    auc: Array, negatives: Array, positives: Array, negative_moments: Array, positive_moments: Array
-) -> dict[str, Array]:
-    """DeLong, DeLong and Clarke-Pearson (1988): the variance of each class's mean placement, added."""
+def delong_error() -> pl.Expr:
+    """The standard error of `roc_auc`: the variance of each class's mean placement, added (DeLong and others, 1988)."""
 
-    def part(moments: Array, centre: Array, own: Array, other: Array) -> Array:
-        squares, mean, scatter = moments.T
-        return variance_of_mean(scatter / other**2 + squares * (mean / other - centre) ** 2, own, squares)
+    def variance(own: str, other: str, centre: pl.Expr) -> pl.Expr:
+        mass, mean, scatter = (pl.col(f"{own}_{moment}") for moment in ("mass", "mean", "scatter"))
+        others = pl.col(f"{other}s")
+        return variance_of_mean(scatter / others**2 + mass * (mean / others - centre) ** 2, pl.col(f"{own}s"), mass)
 
-    error = np.sqrt(
-        part(negative_moments, auc, negatives, positives) + part(positive_moments, 1 - auc, positives, negatives)
-    )
-    return {
-        "roc_auc_se": error,
-        "roc_auc_low": np.maximum(auc - Z95 * error, 0),
-        "roc_auc_high": np.minimum(auc + Z95 * error, 1),
-    }
+    auc = pl.col("roc_auc")
+    return (variance("negative", "positive", auc) + variance("positive", "negative", 1 - auc)).sqrt()
+
+
+def auc_bounds() -> dict[str, pl.Expr]:
+    """The interval of the column `roc_auc`, from `roc_auc_se`."""
+    auc, reach = pl.col("roc_auc"), Z95 * pl.col("roc_auc_se")
+    return {"roc_auc_low": (auc - reach).clip(lower_bound=0), "roc_auc_high": (auc + reach).clip(upper_bound=1)}
 
 
 def with_wilson(frame: pl.DataFrame, shares: dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, pl.Expr]]) -> pl.DataFrame:

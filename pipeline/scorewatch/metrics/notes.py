@@ -2,68 +2,13 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import polars as pl
 
 from scorewatch.metrics.catalogue import COUNTS
-from scorewatch.metrics.groups import cross
-from scorewatch.rows import Array
-from scorewatch.sheets import Coded, Text
 
-Reasons = dict[str, Array]  # a text, and the rows that it applies to
 RAW = "raw scores have no log loss, Brier score or ECE"
 DECISIONS = "every score is 0 or 1, so ROC AUC describes decisions, not scores"
 OFF_SUM = "some probabilities do not sum to 1, and are used as they are"
-
-
-def notes(reasons: Reasons) -> Text:
-    """Each row's texts joined, or null. Only the few distinct combinations are spelt out."""
-    code = np.zeros(len(next(iter(reasons.values()))), np.intp)
-    for bit, applies in enumerate(reasons.values()):
-        code[applies] |= 1 << bit
-    occurs = np.bincount(code, minlength=1) > 0
-    texts = [
-        "; ".join(text for bit, text in enumerate(reasons) if found >> bit & 1) or None
-        for found in np.flatnonzero(occurs).tolist()
-    ]
-    return Coded((occurs.cumsum() - 1).take(code), texts)
-
-
-def joined(*columns: Text) -> Text:
-    """For notes that differ from row to row."""
-    codes, used, parts = cross(columns)
-    texts = zip(*(Coded(part, column.values).tolist() for part, column in zip(parts, columns)))
-    return Coded(np.searchsorted(used, codes), ["; ".join(filter(None, some)) or None for some in texts])
-
-
-def nothing_to_judge(rows: Mapping[str, Array]) -> Reasons:
-    empty, waiting = rows["n"] == 0, rows["n_unlabelled"] > 0
-    return {
-        "no rows": rows["n_rows"] == 0,
-        "no labelled rows": empty & waiting,
-        "no valid rows": empty & ~waiting & (rows["n_rows"] > 0),
-        "every weight is zero": ~empty & (rows["weight"] == 0),
-    }
-
-
-def empty_cells(counts: Mapping[str, Array]) -> Reasons:
-    tp, fp, fn, tn = (counts[name] for name in COUNTS)
-    judged = tp + fp + fn + tn > 0
-    return {
-        "no positives": judged & (tp + fn == 0),
-        "no negatives": judged & (fp + tn == 0),
-        "nothing is predicted positive": judged & (tp + fp == 0),
-        "nothing is predicted negative": judged & (fn + tn == 0),
-    }
-
-
-def of_class(counts: Mapping[str, Array]) -> Reasons:
-    tp, fp, fn, tn = (counts[name] for name in COUNTS)
-    return {
-        "the class is absent": tp + fn == 0,
-        "no other class is present": (tp + fn > 0) & (fp + tn == 0),
-        "the class is never predicted": tp + fp == 0,
-    }
 
 
 def note(reasons: Mapping[str, pl.Expr]) -> pl.Expr:
@@ -85,4 +30,25 @@ def missing_classes() -> dict[str, pl.Expr]:
         "no negatives": (negatives == 0) & (positives > 0),
         "nothing is predicted positive": (flagged == 0) & (passed > 0),
         "nothing is predicted negative": (passed == 0) & (flagged > 0),
+    }
+
+
+def nothing_to_judge() -> dict[str, pl.Expr]:
+    """Why a group has no figures at all, from its row counts and `weight`."""
+    empty, waiting = pl.col("n") == 0, pl.col("n_unlabelled") > 0
+    return {
+        "no rows": pl.col("n_rows") == 0,
+        "no labelled rows": empty & waiting,
+        "no valid rows": empty & ~waiting & (pl.col("n_rows") > 0),
+        "every weight is zero": ~empty & (pl.col("weight") == 0),
+    }
+
+
+def of_class() -> dict[str, pl.Expr]:
+    """Why a figure of one class against the rest is undefined."""
+    tp, fp, fn, tn = map(pl.col, COUNTS)
+    return {
+        "the class is absent": tp + fn == 0,
+        "no other class is present": (tp + fn > 0) & (fp + tn == 0),
+        "the class is never predicted": tp + fp == 0,
     }

@@ -8,7 +8,7 @@ import polars as pl
 
 from scorewatch.config.settings import Config, Gate
 from scorewatch.errors import UsageError, suggestion
-from scorewatch.metrics.groups import slice_name
+from scorewatch.inputs.groups import slice_name
 from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
 from scorewatch.monitor.history import History
 from scorewatch.results.files import FileSet

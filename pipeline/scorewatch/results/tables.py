@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from scorewatch.arrow import to_arrow
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
-from scorewatch.rows import length
 from scorewatch.sheets import EPOCH, Column, Sheet, text_of
 
 Record = dict[str, Any]  # a row of a small table, as Python values
@@ -76,7 +75,9 @@ class Table(Struct, frozen=True, dict=True):
             fields = (field.with_nullable(field.name not in self.never_null) for field in table.schema)
             return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
         columns = [
-            to_arrow(rows[name], kind) if name in rows else pa.nulls(length(rows), CODED if kind == TEXT else kind)
+            to_arrow(rows[name], kind)
+            if name in rows
+            else pa.nulls(len(next(iter(rows.values()), ())), CODED if kind == TEXT else kind)
             for name, (kind, _) in self.columns.items()
         ]
         fields = (

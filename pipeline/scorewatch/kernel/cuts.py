@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from scorewatch.metrics.order import count_up_to
-from scorewatch.rows import Array, Rows
-from scorewatch.score_bins import DECILES as DECILES
-from scorewatch.score_bins import score_edges as score_edges
+from scorewatch.arrays import Array
+from scorewatch.kernel.columns import Columns, count_up_to
+
+FLOAT_WIDTHS = (16, 32, 64)
+
+
+def float_widths(rows: Columns) -> set[int]:
+    return {bits for bits in FLOAT_WIDTHS if (rows["score_bits"] == bits).any()}
 
 
 def as_stored(cuts: Array, score_bits: int) -> Array:
@@ -15,14 +19,14 @@ def as_stored(cuts: Array, score_bits: int) -> Array:
     return np.where(np.isfinite(rounded), np.maximum(cuts, rounded), cuts)
 
 
-def cells_of(rows: Rows, limits: Array, score_bits: frozenset[int]) -> Array:
+def range_numbers(rows: Columns, limits: Array, score_bits: set[int]) -> Array:
     """The number of the first limit that each score is not above. `rows` are in score order.
 
     They need a `score_bits` column only where widths are mixed.
     """
-    cells = np.zeros(0, np.int16)
+    numbers = np.zeros(0, np.int16)
     for bits in score_bits:
         sizes = np.diff(count_up_to(rows["score"], as_stored(limits, bits)), prepend=0)
         own = np.repeat(np.arange(len(limits), dtype=np.int16)[::-1], sizes[::-1])
-        cells = np.where(rows["score_bits"] == bits, own, cells) if len(cells) else own
-    return cells
+        numbers = np.where(rows["score_bits"] == bits, own, numbers) if len(numbers) else own
+    return numbers

@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from scorewatch.metrics.order import gather, spans
-from scorewatch.rows import Array, Rows
+from scorewatch.arrays import Array, spans
+from scorewatch.kernel.columns import Columns, gather
 
 SIGN = np.int64(np.iinfo(np.int64).min)
 LARGEST_FLOAT = np.finfo(np.float64).max.view(np.int64)
 
 
-def by_score(rows: Rows) -> Rows:
+def by_score(rows: Columns) -> Columns:
     """Falling `score`; among equal scores, rows that are `positive` come first."""
     lowest, highest = rows["score"].min(), rows["score"].max()
     plain = lowest >= 0 and highest < np.inf
     return (plain and _whole_rows(rows, lowest, highest)) or _through_positions(rows, plain)
 
 
-def _whole_rows(rows: Rows, lowest: float, highest: float) -> Rows | None:
-    """Where the scores leave enough bits unused, the other columns ride in those, and nothing need be gathered."""
+def _whole_rows(rows: Columns, lowest: float, highest: float) -> Columns | None:
+    """Where the scores leave enough bits free, the other columns are packed there, and nothing need be gathered."""
     small = {name: column for name, column in rows.items() if name not in ("score", "positive")}
     if any(column.dtype.kind == "f" or column.min() < 0 for column in small.values()):
         return None
-    small["positive"] = ~rows["positive"]  # last, so highest among the riders
+    small["positive"] = ~rows["positive"]  # last, so in the highest of those bits
     widths = {name: int(column.max()).bit_length() for name, column in small.items()}
     bits = (rows["score"] if lowest else np.abs(rows["score"])).view(np.uint64)  # -0.0 equals 0.0
     bottom, top = np.abs([lowest, highest]).view(np.uint64).tolist()
@@ -30,24 +30,24 @@ def _whole_rows(rows: Rows, lowest: float, highest: float) -> Rows | None:
     needed = ((top - bottom) >> unused).bit_length() + width
     if needed > 64:
         return None
-    riders, place = np.zeros(len(bits), np.min_scalar_type(2**width - 1)), 1
+    packed, place = np.zeros(len(bits), np.min_scalar_type(2**width - 1)), 1
     for name in filter(widths.get, small):
-        riders |= small[name].astype(riders.dtype, copy=False) * place  # NumPy shifts bytes left only slowly
+        packed |= small[name].astype(packed.dtype, copy=False) * place  # NumPy shifts bytes left only slowly
         place <<= widths[name]
     key: Array = _shifted(top - bits, width - unused).astype(np.uint32 if needed <= 32 else np.uint64, copy=False)
-    key |= riders
+    key |= packed
     if 32 < needed <= 61:
         key |= 2**61  # every key is then an ordinary float in the same order, and floats sort faster
         key.view(np.float64).sort()
     else:
         key.sort()
-    riders = key.astype(riders.dtype)
+    packed = key.astype(packed.dtype)
     key &= 2**needed - 2**width
     bits = _shifted(key.astype(np.uint64, copy=False), unused - width)
     ranked = {"score": np.subtract(top, bits, out=bits).view(np.float64)}
     for name, column in small.items():
-        ranked[name] = (riders & (2 ** widths[name] - 1)).astype(column.dtype, copy=False)
-        riders >>= widths[name]
+        ranked[name] = (packed & (2 ** widths[name] - 1)).astype(column.dtype, copy=False)
+        packed >>= widths[name]
     return ranked | {"positive": ~ranked["positive"]}
 
 
@@ -56,8 +56,8 @@ def _shifted(bits: Array, left: int) -> Array:
     return shifted
 
 
-def _through_positions(rows: Rows, plain: bool) -> Rows:
-    """Each row's class and position replace the lowest bits of its score. Scores that differ only there are mended."""
+def _through_positions(rows: Columns, plain: bool) -> Columns:
+    """Each row's class and position replace the lowest bits of its score. Those that differ only there sort again."""
     score, positive = rows["score"], rows["positive"]
     position_bits = len(score).bit_length()
     class_bit = 1 << position_bits
@@ -81,7 +81,7 @@ def _through_positions(rows: Rows, plain: bool) -> Rows:
         stems = key[rises] & stem
         stems = stems[np.append(True, stems[1:] != stems[:-1])]
         at = spans(np.searchsorted(key, stems), np.searchsorted(key, stems | ~stem, side="right"))
-        mended = at[np.lexsort((~ranked["positive"][at], -ranked["score"][at]))]
+        resorted = at[np.lexsort((~ranked["positive"][at], -ranked["score"][at]))]
         for column in (order, *ranked.values()):
-            column[at] = column[mended]
+            column[at] = column[resorted]
     return {name: gather(column, order) for name, column in rows.items() if name not in ranked} | ranked

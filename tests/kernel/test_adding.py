@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import scorewatch
-from scorewatch.metrics.adding import sums_at, sums_before, sums_between
+from scorewatch.arrays import sums_at, sums_before, sums_between
 from scorewatch.metrics.catalogue import METRICS
 from support import first, put, same, same_frames, stored
 

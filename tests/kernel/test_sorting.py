@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from scorewatch.metrics.order import Ranked
-from scorewatch.metrics.sorting import by_score
+from scorewatch.kernel.order import Ranked
+from scorewatch.kernel.sorting import by_score
 
 ROWS = 3000
 SCORES = {

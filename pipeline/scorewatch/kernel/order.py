@@ -2,44 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-from scorewatch.metrics.adding import sums_between
-from scorewatch.rows import Array, Rows
-
-
-def count_up_to(falling: Array, limits: Array, side: Literal["left", "right"] = "right") -> Array:
-    """How many scores are at or below each limit or, on the `left` side, below it."""
-    return np.searchsorted(falling[::-1], limits, side=side)
-
-
-def gather(column: Array, order: Array) -> Array:
-    if column.dtype == np.uint8 and not column.max(initial=0):
-        return column[: len(order)]  # the unit, where there is only one
-    return column.take(order, mode="wrap")  # the quickest mode
-
-
-def spans(starts: Array, stops: Array) -> Array:
-    """Every position from each start up to its stop."""
-    sizes = stops - starts
-    positions: Array = np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
-    return positions
+from scorewatch.arrays import Array, sums_between
+from scorewatch.kernel.columns import Columns, gather
 
 
 class Ranked(Struct, dict=True):
-    """Rows already in score order, seen group by group. Columns are gathered when first asked for."""
+    """Columns already in score order, seen group by group. Columns are gathered when first asked for."""
 
-    rows: Rows
+    rows: Columns
     groups: Array  # the groups that have rows
     starts: Array  # where each begins, and last the number of rows
     order: Array | None
     any_ties: bool = True
 
     @classmethod
-    def of(cls, rows: Rows, column: str) -> "Ranked":
+    def of(cls, rows: Columns, column: str) -> "Ranked":
         ids = rows[column]
         highest = int(ids.max())
         if ids.min() == highest:
@@ -49,7 +30,7 @@ class Ranked(Struct, dict=True):
         return cls(rows, groups, np.append(0, ends[groups]), order)
 
     @classmethod
-    def each(cls, rows: Rows, columns: Iterable[str]) -> Iterator[tuple[str, "Ranked"]]:
+    def each(cls, rows: Columns, columns: Iterable[str]) -> Iterator[tuple[str, "Ranked"]]:
         """For group columns whose groups all lie within the first one's."""
         any_ties = bool((rows["score"][1:] == rows["score"][:-1]).any())
         for place, column in enumerate(columns):

@@ -6,48 +6,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
-from scorewatch.rows import Array, run_bounds
-from scorewatch.sheets import Coded, Sheet, Text, constant, stacked
+from scorewatch.arrays import Array, run_bounds
+from scorewatch.inputs.coded import Coded, Text, cross
+from scorewatch.rows import Groups
 
 GROUP_LIMIT = 1_000_000  # in one slicing of one partition
 ALL = "all"
 
 
-def cross(columns: Sequence[Coded[object]], exact: bool = True) -> tuple[Array, Array, list[Array]]:
-    """Combine columns. Returns a code for each row, the codes in use, and each column's code within those.
-
-    Unless `exact`, combinations that are few beside the rows are all taken to be in use, which saves a pass.
-    """
-    codes, size = columns[0].codes, len(columns[0].values)
-    parts = [np.arange(size)]
-    used = parts[0]
-    for column in columns[1:]:
-        width = len(column.values)
-        if len(used) < size:
-            dense = np.zeros(size, np.min_scalar_type(len(used)))
-            dense[used] = np.arange(len(used))
-            codes = dense.take(codes)
-        size = len(used) * width
-        if len(used) == 1:
-            codes = column.codes
-        else:
-            narrow = np.min_scalar_type(-size - 1)
-            codes = codes.astype(narrow) * width + column.codes.astype(narrow)
-        if not exact and size * 50 <= len(codes):
-            combinations = used = np.arange(size)
-        elif size <= 8:
-            combinations = used = np.flatnonzero([(codes == code).any() for code in range(size)])
-        elif size <= 4 * len(codes) + 1000:
-            combinations = used = np.flatnonzero(np.bincount(codes, minlength=size))
-        else:
-            combinations, codes = np.unique(codes, return_inverse=True)
-            used, size = np.arange(len(combinations)), len(combinations)
-        parts = [*(part.take(combinations // width) for part in parts), combinations % width]
-    return codes, used, parts
-
-
 def slice_name(columns: Sequence[str]) -> str:
+    """The stored `slice` for a slicing by these columns."""
     if list(columns) == [ALL]:
         return "\\" + ALL
     return ",".join(map(_escaped, columns)) or ALL
@@ -77,6 +47,7 @@ class Slicing:
         return sum(map(len, self._numbers))
 
     def assign(self, unit: Array, columns: Sequence[Text]) -> Array:
+        """Each row's group number, given its unit and its values in the slicing's columns."""
         codes, used, (units, *parts) = cross([Coded(unit, range(self.units)), *columns], exact=False)
         if len(columns) == 1:
             names = Coded(parts[0], columns[0].values).tolist()
@@ -93,15 +64,18 @@ class Slicing:
         table[used] = np.fromiter(numbers, table.dtype)
         return Coded(codes, range(len(table))).mapped(table, table.dtype)
 
-    def keys(self) -> Sheet:
+    def names(self) -> pl.DataFrame:
+        """The unit, slice and slice_value of each group, in the order of their numbers."""
         order = np.fromiter(itertools.chain(*(known.values() for known in self._numbers)), np.intp).argsort()
-        return {
-            "unit": np.arange(self.units).repeat(list(map(len, self._numbers))).take(order),
-            "slice": constant(self.name, len(order)),
-            "slice_value": Coded(order, list(itertools.chain(*self._numbers))),
+        names = {
+            "unit": np.arange(self.units, dtype=np.uint32).repeat(list(map(len, self._numbers))),
+            "slice": pl.Series([self.name] * len(order), dtype=pl.String),
+            "slice_value": pl.Series(list(itertools.chain(*self._numbers)), dtype=pl.String),
         }
+        return pl.DataFrame(names)[order]
 
 
-def all_keys(slicings: Sequence[Slicing]) -> Sheet:
-    """Each group of each slicing, in the order that every per-group array follows. Codes sort as their text."""
-    return stacked([slicing.keys() for slicing in slicings])
+def groups_of(slicings: Sequence[Slicing]) -> Groups:
+    """The groups that the slicings have met so far."""
+    sizes = {slicing.column: len(slicing) for slicing in slicings}
+    return Groups(sizes, pl.concat(slicing.names() for slicing in slicings).rechunk())

@@ -1,89 +1,33 @@
-"""The sweep: one walk down the scores gives ROC AUC, its DeLong variance, average precision and KS.
-
-A *step* is a score that a positive has: its positives, the negatives tied with them, and the *gap* of
-negatives down to the next step. A gap's rows all rank alike, so the work grows with the positives.
-"""
+"""The sweep: one walk down the scores gives ROC AUC, its DeLong variance, average precision and KS."""
 
 import numpy as np
-from msgspec import Struct
 
-from scorewatch.metrics.adding import sums_before
-from scorewatch.metrics.order import Ranked, gather, spans
-from scorewatch.metrics.pieces import Elsewhere
-from scorewatch.metrics.tally import Sums
-from scorewatch.rows import Array
+from scorewatch.arrays import Array, spans, sums_before
+from scorewatch.kernel.columns import Columns, gather
+from scorewatch.kernel.order import Ranked
+from scorewatch.kernel.pieces import OutsideWeight
+from scorewatch.kernel.steps import Steps, spread
+from scorewatch.kernel.totals import ADD, MAX, POOL_MOMENTS
 
 TINY = np.finfo(np.float64).tiny
-
-
-def _spread(per_group: Array, sizes: Array) -> Array:
-    return per_group if len(per_group) == 1 else np.repeat(per_group, sizes)
-
-
-class Steps(Struct, frozen=True):
-    """Most steps are one positive and its gap. The rest, and each group's first, are `shared` and listed apart."""
-
-    bounds: Array  # each step's first row, and last the number of rows
-    starts: Array  # each group's first step, and last the number of steps
-    shared: Array
-    shared_starts: Array  # like `starts`, within `shared`
-    shared_bounds: Array  # [4, shared step]: where its positives, tied negatives and gap begin, and its end
-    positive: Array
-
-    @classmethod
-    def of(cls, ranked: Ranked) -> "Steps":
-        new, positive = ranked.new_score, ranked.positive
-        opens = np.empty(len(new), bool)
-        np.logical_and(new[:-1], positive, out=opens[:-1])
-        alone = opens[:-1] & new[1:]
-        opens[ranked.starts], alone[ranked.starts[:-1]] = True, False
-        bounds = np.flatnonzero(opens)
-        first = np.flatnonzero(opens[:-1] > alone)
-        shared = np.searchsorted(bounds, first)
-        last_positive = positive > alone
-        last_positive[:-1] &= new[1:-1] | ~positive[1:]
-        tie, gap = first.copy(), first + 1
-        tie[positive[first]] = np.flatnonzero(last_positive) + 1
-        if (longer := ~new[gap]).any():
-            run_ends = np.flatnonzero(new[1:] > new[:-1]) + 1
-            gap[longer] = run_ends[np.searchsorted(run_ends, gap[longer])]
-        shared_starts = np.searchsorted(first, ranked.starts)
-        starts = np.append(shared, len(bounds) - 1)[shared_starts]
-        return cls(bounds, starts, shared, shared_starts, np.stack([first, tie, gap, bounds[shared + 1]]), positive)
-
-    def masses(self, weight: Array | None) -> tuple[Array, Array, Array]:
-        """The weight of each step's positives, of each shared step's tied negatives, and of each step's gap."""
-        parts = np.diff(self.shared_bounds, axis=0)
-        if weight is None:
-            gap = np.diff(self.bounds)
-            gap -= 1
-            positives = np.ones(len(gap), gap.dtype)
-        else:
-            positives = gather(weight, self.bounds[:-1])
-            gap = np.add.reduceat(weight * ~self.positive, self.bounds[:-1])
-            cuts = self.shared_bounds.T.ravel()
-            sums = np.zeros(len(cuts))
-            inside = np.searchsorted(cuts, len(weight))
-            sums[:inside] = np.add.reduceat(weight, cuts[:inside])
-            parts = np.where(parts > 0, sums.reshape(-1, 4).T[:3], 0)
-        positives[self.shared], tied, gap[self.shared] = parts
-        return positives, tied, gap
-
-    def total(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts[:-1])
-
-    def shared_total(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.shared_starts[:-1])
-
-    def spread(self, per_group: Array) -> Array:
-        return _spread(per_group, np.diff(self.starts))
-
-    def shared_spread(self, per_group: Array) -> Array:
-        return np.repeat(per_group, np.diff(self.shared_starts))
+# What `Sweep.ranking_sums` gives, for each class of any model, and what `Sweep.all_sums` gives, for two classes.
+RANKING_SUMS = {"ordered_pairs": ADD, "precision_sum": ADD}
+SWEEP_SUMS = RANKING_SUMS | {
+    "ks": MAX,
+    "negative_moments": POOL_MOMENTS.split("negative_mass", "negative_mean", "negative_scatter"),
+    "positive_moments": POOL_MOMENTS.split("positive_mass", "positive_mean", "positive_scatter"),
+}
 
 
 class Sweep:
-    def __init__(self, ranked: Ranked, elsewhere: Elsewhere | None) -> None:
+    """The counts at each step of one piece, for every group at once.
+
+    `positives` and `gap` are each step's own weight. `tp` and `fp` are the weight at or above its score in the whole
+    group, other pieces included, and `totals` is each group's [negatives, positives]. So a term that is made from
+    them is the same however the rows were cut, and `steps.total` adds such terms up for each group.
+    """
+
+    def __init__(self, ranked: Ranked, outside: OutsideWeight | None) -> None:
         self.ranked = ranked
         self.steps = steps = Steps.of(ranked)
         positives, tied, gap = steps.masses(ranked.weight)
@@ -96,12 +40,12 @@ class Sweep:
         self.fp = sums_before(negatives, steps.starts).astype(float, copy=False)
         self.fp[steps.shared] += tied
         self.totals, tied_negatives, tied_positives = self.own, self.tied, self.positives[steps.shared]
-        if elsewhere:
-            self.totals = self.own + elsewhere.above + elsewhere.tied + elsewhere.below
-            self.fp += steps.spread(elsewhere.above[:, 0] + elsewhere.tied[:, 0])
-            self.tp += steps.spread(elsewhere.above[:, 1] + elsewhere.tied[:, 1])
-            tied_negatives = tied_negatives + steps.shared_spread(elsewhere.tied[:, 0])
-            tied_positives += steps.shared_spread(elsewhere.tied[:, 1])
+        if outside:
+            self.totals = self.own + outside.above + outside.tied + outside.below
+            self.fp += steps.spread(outside.above[:, 0] + outside.tied[:, 0])
+            self.tp += steps.spread(outside.above[:, 1] + outside.tied[:, 1])
+            tied_negatives = tied_negatives + steps.shared_spread(outside.tied[:, 0])
+            tied_positives += steps.shared_spread(outside.tied[:, 1])
         # A row's placement is the other class's weight above it, a tie counting half. A gap's is `tp`.
         self.positive_placement = self.fp.copy()
         self.positive_placement[steps.shared] -= tied_negatives / 2
@@ -112,14 +56,14 @@ class Sweep:
         pairs: Array = self.steps.total(gap * self.tp) + self.steps.shared_total(tied * self.tied_placement)
         return pairs
 
-    def ranking_sums(self) -> Sums:
+    def ranking_sums(self) -> Columns:
         precision = self.tp + self.fp
         precision += TINY
         np.divide(self.tp, precision, out=precision)
         precision *= self.positives
         return {"ordered_pairs": self.ordered_pairs(self.tied, self.gap), "precision_sum": self.steps.total(precision)}
 
-    def all_sums(self) -> Sums:
+    def all_sums(self) -> Columns:
         sums = self.ranking_sums()
         return sums | {"ks": self._ks()} | self._placement_moments(sums["ordered_pairs"])
 
@@ -133,7 +77,7 @@ class Sweep:
         widest: Array = np.maximum(ahead, -np.minimum.reduceat(lead, self.steps.starts[:-1])) / negatives
         return widest
 
-    def _placement_moments(self, ordered_pairs: Array) -> Sums:
+    def _placement_moments(self, ordered_pairs: Array) -> Columns:
         """What DeLong's variance needs: [mass, mean, scatter]. Weights enter squared, as sampling weights do."""
         steps, weight = self.steps, self.ranked.weight
         if weight is None:
@@ -171,7 +115,7 @@ class Sweep:
         return won
 
 
-def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array:
+def negative_precision_sum(ranked: Ranked, outside: OutsideWeight | None) -> Array:
     """Average precision's step sum for the negative class, whose best rows have the lowest scores."""
     new = ranked.new_score
     runs = np.flatnonzero(new) if ranked.any_ties else None
@@ -181,15 +125,15 @@ def negative_precision_sum(ranked: Ranked, elsewhere: Elsewhere | None) -> Array
     if ranked.weight is None:
         negatives_before = bounds - (ranked.positives_before if runs is None else gather(ranked.positives_before, runs))
         negatives = np.diff(negatives_before)
-        found, flagged = (_spread(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
+        found, flagged = (spread(before[starts[1:]], sizes) - before[:-1] for before in (negatives_before, bounds))
     else:
         negatives, positives = ranked.masses(bounds)
         upwards = starts[-1] - starts[::-1]
         found, wrong = (sums_before(mass[::-1], upwards)[::-1] + mass for mass in (negatives, positives))
         flagged = found + wrong + TINY
-    if elsewhere:
-        lower = elsewhere.below + elsewhere.tied
-        found, flagged = found + _spread(lower[:, 0], sizes), flagged + _spread(lower.sum(axis=1), sizes)
+    if outside:
+        lower = outside.below + outside.tied
+        found, flagged = found + spread(lower[:, 0], sizes), flagged + spread(lower.sum(axis=1), sizes)
     precision = found.astype(float, copy=False)
     precision /= flagged
     precision *= negatives

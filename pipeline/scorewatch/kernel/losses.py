@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scorewatch.rows import Array
+from scorewatch.arrays import Array
 
 EPSILON = np.finfo(np.float64).eps
 

@@ -1,0 +1,85 @@
+"""A task's checked rows with their labels: what `run`, `eval` and `compare` all start from. No metric is made here."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import polars as pl
+from msgspec import Struct
+
+from scorewatch.errors import Fault
+from scorewatch.inputs.checks import Scan
+from scorewatch.inputs.classes import Classes
+from scorewatch.inputs.groups import groups_of
+from scorewatch.inputs.reading import read_rows
+from scorewatch.job.remarks import Remarks
+from scorewatch.job.tasks import Task
+from scorewatch.labels.join import LabelJoin
+from scorewatch.rows import CATEGORY, PREDICTED_CLASS, Groups
+from scorewatch.spool import Scratch, Spool
+
+REMNANT = Fault.of("remnant")  # in place of a fault: the unit is left out, and nothing is wrong
+OnIds = Callable[[pl.DataFrame], None]  # takes each batch's ids, as `unit` and the columns of `ids_of`
+
+
+class LabelledRows(Struct):
+    """Rows as `scorewatch.rows` describes them, and the names that their numbers stand for."""
+
+    rows: Spool
+    groups: Groups
+    classes: Classes
+    categories: dict[str, pl.Series]  # for each `category:` column
+    faults: dict[int, Fault]  # by unit. Some rows of such a unit may be in the spool, and mean nothing
+    remarks: Remarks
+
+
+def labelled_rows(
+    task: Task, scratch: Scratch, features: Sequence[str] = (), keep_ids: bool = False, on_ids: OnIds | None = None
+) -> LabelledRows:
+    """Read and check the task's files, and join any late labels. A unit's number is its place in `task.units`."""
+    settings = task.settings
+    scan = Scan(settings, len(task.units), features, keep_ids, on_ids)
+    unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
+    spool = Spool(scratch, read_rows(task.files, unit_of, task.config, scan, task.budget))
+    join = LabelJoin(task.labels, settings.labels.input, [unit.model for unit in task.units], scan.classes, keep_ids)
+    if settings.labels.input:
+        spool = join.apply(spool, task.budget)
+    noted = _check_labels(task, scan, scratch)
+    _find_remnants(task, spool, scan.faults)
+    if len(scan.faults) == len(task.units):
+        spool = Spool(scratch)
+    categories = {CATEGORY + name: slicing.names()["slice_value"] for name, slicing in scan.categories.items()}
+    categories.setdefault(PREDICTED_CLASS, pl.Series(list(settings.classes), dtype=pl.String))
+    remarks = Remarks(scan.missing, join.conflicts, join.examples, noted)
+    return LabelledRows(spool, groups_of(scan.slicings), scan.classes, categories, scan.faults, remarks)
+
+
+def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str]]:
+    """Fail the days whose labels make no sense together. Returns what is to be noted of weeks and months."""
+
+    @cache
+    def on_oldest_date(model: str) -> Classes:
+        return labelled_rows(task.for_oldest(model), scratch).classes
+
+    column, noted = task.settings.labels.label or task.settings.columns.label, dict[str, set[str]]()
+    for number, unit in enumerate(task.units):
+        fault = scan.classes.fault(number, column)
+        if fault and unit.period != "day":  # each of its days has passed on its own
+            noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
+            continue
+        if unit.period == "day" and task.oldest:
+            fault = fault or scan.classes.placeholders(number, column, partial(on_oldest_date, unit.model))
+        if fault:
+            scan.faults.setdefault(number, fault)
+    return noted
+
+
+def _find_remnants(task: Task, spool: Spool, faults: dict[int, Fault]) -> None:
+    if not any(unit.least_rows for unit in task.units):
+        return
+    rows = [0] * len(task.units)
+    for frame in spool.frames(["unit"]):
+        for number, count in frame["unit"].value_counts().iter_rows():
+            rows[number] += count
+    for number, unit in enumerate(task.units):
+        if rows[number] < unit.least_rows:
+            faults.setdefault(number, REMNANT)

@@ -1,0 +1,67 @@
+"""Figures that every kind of task derives alike."""
+
+import math
+
+import polars as pl
+
+from scorewatch.metrics import notes
+from scorewatch.metrics.catalogue import COUNTS, ratio
+
+Frames = dict[str, pl.DataFrame]
+
+
+def nonzero(value: pl.Expr) -> pl.Expr:
+    """For a denominator: null unless it is above zero."""
+    return pl.when(value > 0).then(value)
+
+
+def at_most_one(share: pl.Expr) -> pl.Expr:
+    """Rounding can take a share of weights just above 1."""
+    return share.clip(upper_bound=1)
+
+
+def effective_rows(weight: pl.Expr, squares: pl.Expr) -> pl.Expr:
+    """Kish's effective sample size."""
+    return pl.when(squares > 0).then(weight**2 / squares).otherwise(0.0)
+
+
+def row_counts() -> dict[str, pl.Expr]:
+    """From the columns n, weight and squares of the evaluated rows, and the kernel's sums of the others."""
+    n, unlabelled, weight, squares = map(pl.col, ("n", "n_unlabelled", "weight", "squares"))
+    return {
+        "n_rows": n + unlabelled + pl.col("n_invalid"),
+        "label_coverage": n / nonzero(n + unlabelled),
+        "n_effective": effective_rows(weight, squares),
+        "n_effective_valid": effective_rows(
+            weight + pl.col("unlabelled_weight"), squares + pl.col("unlabelled_squares")
+        ),
+    }
+
+
+def ranking_metrics() -> dict[str, pl.Expr]:
+    """From the columns tp, fp, fn and tn, and the sweep's sums."""
+    tp, fp, fn, tn = map(pl.col, COUNTS)
+    return {
+        "roc_auc": at_most_one(pl.col("ordered_pairs") / nonzero((tp + fn) * (fp + tn))),
+        "average_precision": at_most_one(pl.col("precision_sum") / nonzero(tp + fn)),
+    }
+
+
+def class_metrics(classes: pl.DataFrame) -> pl.DataFrame:
+    """Add the figures of each class against the rest to its counts and ranking sums."""
+    return classes.with_columns(
+        *map(ratio, ("precision", "recall", "f1")),
+        notes.note(notes.of_class()),
+        support=pl.col("tp") + pl.col("fn"),
+        **ranking_metrics(),
+    )
+
+
+def nulls(*names: str) -> list[pl.Expr]:
+    return [pl.lit(None, pl.Float64).alias(name) for name in names]
+
+
+def without_nan(frame: pl.DataFrame) -> pl.DataFrame:
+    """An undefined figure is null. A column's sum tells if it has any NaN, for far less than replacing them costs."""
+    undefined = [column.name for column in frame if column.dtype.is_float() and math.isnan(column.sum())]
+    return frame.with_columns(pl.col(undefined).fill_nan(None)) if undefined else frame
