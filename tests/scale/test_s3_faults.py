@@ -12,6 +12,7 @@ import ssl
 import threading
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import botocore.awsrequest
@@ -186,6 +187,19 @@ def test_keys_with_empty_parts_are_read(bucket, s3_client, monkeypatch, whole_fi
     runs_well({"input": f"s3://{bucket}/p", "output": f"s3://{bucket}/results"})
     with pytest.raises(StoreError, match="plain prefix"):
         scorewatch.run(input=f"s3://{bucket}/p", output=f"s3://{bucket}/a//b")
+
+
+def test_an_odd_key_on_a_later_page_neither_repeats_nor_hides_another(bucket, s3_client):
+    folder = open_folder(f"s3://{bucket}/p")
+    paths = [f"a/{number:04}" for number in range(1002)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda path: folder.write(path, b"x"), paths))
+    before = list(folder.entries())
+    for key in ("p/b//odd", "p/c/", "p/d"):
+        s3_client.put_object(Bucket=bucket, Key=key, Body=b"")
+    after = list(folder.entries())
+    assert [entry.path for entry in after] == [*paths, "b//odd", "d"]
+    assert after[:-2] == before
 
 
 def test_an_object_that_is_replaced_while_it_is_read_fails(bucket, monkeypatch):

@@ -1,6 +1,8 @@
 """A prefix on S3 or a compatible store."""
 
 import contextlib
+import datetime as dt
+import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +11,7 @@ from typing import Any
 
 import fsspec.spec
 import pyarrow as pa
-from obstore.exceptions import AlreadyExistsError, GenericError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, GenericError, InvalidPathError, PreconditionError
 
 from scorewatch.errors import UsageError
 from scorewatch.storage import UnconfirmedCommit, ancestors
@@ -44,20 +46,15 @@ class S3Folder:
     def entries(self, under: str = "", enter: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
         start, found = self._key(under), False
         with os_errors():
-            client = bucket(self._bucket).client  # One odd key would fail obstore's whole listing.
-            for page in client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=f"{start}/" if start else ""
-            ):
-                for item in page.get("Contents", ()):
-                    if not item["Key"].endswith("/"):  # Consoles and Hadoop mark a folder with such an object.
-                        found = True
-                        path = item["Key"][len(self._prefix) + 1 :] if self._prefix else item["Key"]
-                        yield _entry(path, item)
+            for entry in _objects_below(self._bucket, start):
+                found = True
+                yield entry._replace(path=entry.path.removeprefix(f"{self._prefix}/") if self._prefix else entry.path)
         if start and not found:
             with contextlib.suppress(PermissionError), os_errors():  # Credentials may reach only below `start`.
-                for item in client.list_objects_v2(Bucket=self._bucket, Prefix=start, MaxKeys=1).get("Contents", ()):
+                page = bucket(self._bucket).client.list_objects_v2(Bucket=self._bucket, Prefix=start, MaxKeys=1)
+                for item in page.get("Contents", ()):
                     if item["Key"] == start:
-                        yield _entry(under, item)
+                        yield _entry(under, item["Size"], item["ETag"], item["LastModified"])
 
     def ancestors_hold(self, name: str) -> bool:
         for above, _ in ancestors(self.name()):
@@ -138,8 +135,36 @@ class S3Folder:
         )
 
 
-def _entry(path: str, item: Any) -> Entry:
-    return Entry(path, item["Size"], f"{item['Size']}:{item['ETag']}", item["LastModified"].timestamp())
+def _objects_below(name: str, start: str) -> Iterator[Entry]:
+    """Each under its whole key. obstore stops at the first odd key, and the far slower botocore goes on from there."""
+    prefix, last = f"{start}/" if start else "", ""
+    if not (start and ODD_KEY.search(start)):
+        with contextlib.suppress(InvalidPathError):
+            for item in itertools.chain.from_iterable(bucket(name).store.list(start or None, chunk_size=1000)):
+                if item["size"] or not (item["path"] == start or _marks_a_folder(name, item["path"])):
+                    last = item["path"]
+                    yield _entry(last, item["size"], item["e_tag"], item["last_modified"])
+            return
+    pages = bucket(name).client.get_paginator("list_objects_v2").paginate(Bucket=name, Prefix=prefix, StartAfter=last)
+    for found in pages.search("Contents[]"):
+        if found and not found["Key"].endswith("/"):
+            yield _entry(found["Key"], found["Size"], found["ETag"], found["LastModified"])
+
+
+def _marks_a_folder(name: str, key: str) -> bool:
+    """Consoles and Hadoop mark a folder with an empty object, whose closing slash obstore's listing drops."""
+    last_part = key.rpartition("/")[2]
+    if "=" in last_part or last_part.startswith(("_", ".")):
+        return "=" in last_part  # Each partition may have one of these, so they must cost no request.
+    try:
+        bucket(name).store.head(key)
+    except FileNotFoundError:
+        return True
+    return False
+
+
+def _entry(path: str, size: int, e_tag: str | None, modified: dt.datetime) -> Entry:
+    return Entry(path, size, f"{size}:{e_tag}", modified.timestamp())
 
 
 def _get(name: str, key: str, span: tuple[int, int] | None = None, e_tag: str | None = None) -> tuple[bytes, str]:
