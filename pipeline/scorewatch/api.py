@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import duckdb
     import polars as pl
 
-    from scorewatch.job.books import RunResult
+    from scorewatch.job.result import RunResult
 
 Date = dt.date | str | None
 Models = str | Sequence[str] | None
@@ -92,7 +92,7 @@ def connect(output: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConn
 def status(
     config: ConfigSource = None, *, first: Date = None, last: Date = None, models: Models = None, **settings: Any
 ) -> pl.DataFrame:
-    """Each partition's state: `ok`, `stale`, `failed` or `waiting for labels`."""
+    """Each partition's state: `ok`, `stale`, `failed`, `kept` or `waiting for labels`."""
     from scorewatch.job import status
 
     return status.status(load(config, **settings), selection(first, last, models))
@@ -130,12 +130,9 @@ def compare(
 
 def check(config: ConfigSource = None, *, models: Models = None, **settings: Any) -> pl.DataFrame:
     """A verdict for each gate, model and group; see its `passed` column."""
-    from scorewatch.monitor import gates
-    from scorewatch.results.store import Store
-    from scorewatch.storage import open_folder
+    from scorewatch.job import check
 
-    loaded = load(config, **settings)
-    return gates.check(Store(open_folder(loaded.output)).file_set, loaded, selection(None, None, models).models)
+    return check.check(load(config, **settings), selection(None, None, models))
 
 
 def explain(

@@ -1,4 +1,3 @@
-import datetime as dt
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +7,6 @@ import polars as pl
 import pytest
 
 import scorewatch
-from scorewatch.job import state
 from scorewatch.results.tables import PUBLIC
 from support import (
     CLASSES,
@@ -101,13 +99,11 @@ def test_results_outlive_their_input_and_name_their_settings(run):
     assert definitions.str.json_path_match("$.threshold").to_list() == ["0.5", "0.3"]
 
 
-def test_a_date_that_is_half_deleted_for_its_age_does_not_shrink(run, monkeypatch):
+def test_a_date_that_is_half_deleted_for_its_age_does_not_shrink(run):
     put(A)
     second = put(B, name="b.parquet")
     run()
     second.unlink()
-    later = state.utc_now() + dt.timedelta(30)
-    monkeypatch.setattr(state, "utc_now", lambda: later)
     assert not run().computed
     assert whole()["n"] == 800
     run(force=True)
@@ -221,7 +217,7 @@ def test_a_straggler_does_not_replace_an_expired_date_and_a_restored_one_does(ru
     for _ in range(2):
         assert run(periods=["week"]).ok
         same(whole(), sklearn_metrics(A))
-    assert caplog.text.count("remnant") == 1
+    assert caplog.text.count("part of its input has expired") == 1
     assert whole("metrics_weekly")["n"] == 800
     put(B)
     run(periods=["week"])

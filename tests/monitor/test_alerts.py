@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import scorewatch
-from scorewatch.job import books, nightly
+from scorewatch.job import nightly
 from scorewatch.monitor import review, rules
 from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
 
@@ -145,24 +145,23 @@ def test_missing_dates_short_long_and_latest(run):
 def test_the_clock_tells_of_a_feed_that_has_stopped(run, monkeypatch):
     history()
     run()
-    tomorrow = books.utc_now() + dt.timedelta(hours=23)
-    monkeypatch.setattr(books, "utc_now", lambda: tomorrow)
+    tomorrow = nightly.utc_now() + dt.timedelta(hours=23)
+    monkeypatch.setattr(nightly, "utc_now", lambda: tomorrow)
     assert run().new_alerts["metric", "date"].rows() == [("missing_date", day(DAYS))]
 
 
 def test_backtest_does_not_miss_the_dates_since_the_last_run(run, monkeypatch):
-    last_week = books.utc_now() - dt.timedelta(7)
+    last_week = nightly.utc_now() - dt.timedelta(7)
     history()
     with monkeypatch.context() as then:
-        for module in (books, nightly):
-            then.setattr(module, "utc_now", lambda: last_week)
+        then.setattr(nightly, "utc_now", lambda: last_week)
         run()
     assert scorewatch.backtest({"input": "predictions"}).is_empty()
     assert run().new_alerts["metric"].to_list() == ["missing_date"]
 
 
 def test_a_recent_feed_is_overdue_at_first_sight(run):
-    today = (books.utc_now().date() - MONDAY).days
+    today = (nightly.utc_now().date() - MONDAY).days
     history(dates=range(today - 12, today - 2))
     assert run().new_alerts["since"].to_list() == [day(today - 2)]
 

@@ -14,7 +14,7 @@ from scorewatch import StoreError
 from scorewatch.config.settings import digest
 from scorewatch.job import nightly, tasks
 from scorewatch.results.connection import SQL_TYPES
-from scorewatch.results.store import FORMAT
+from scorewatch.results.manifest import FORMAT
 from scorewatch.results.tables import PUBLIC, TABLES
 from scorewatch.score_bins import score_edges
 from scorewatch.storage.local import LocalFolder
@@ -33,12 +33,12 @@ def test_any_engine_reads_every_table_even_an_empty_one(run):
 
 
 def test_the_stored_format_is_the_one_that_its_version_names():
-    """If this fails, raise FORMAT and migrate older stores."""
+    """If this fails, raise FORMAT. Any change but a new column or table also needs a step in `migrations`."""
     schemas = {
         name: [(column, SQL_TYPES[kind]) for column, (kind, _) in table.columns.items()]
         for name, table in TABLES.items()
     }
-    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (2, "91fee2562a63")
+    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (3, "0d9ac25f328b")
 
 
 def test_the_store_does_not_grow_with_the_runs(run):

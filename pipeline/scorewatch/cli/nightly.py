@@ -12,7 +12,7 @@ from scorewatch.cli.options import ALL_FLAGS, First, Flags, Format, FormatOption
 from scorewatch.config.load import load
 
 if TYPE_CHECKING:
-    from scorewatch.job.books import RunResult
+    from scorewatch.job.result import RunResult
 
 log = logging.getLogger(__name__)
 ALERTS_LOGGED = 10
@@ -54,14 +54,14 @@ def run(
             config, first=first, last=last, models=models, force=force, progress=progress, processes=processes
         )
     summarise(result)
-    if fail_on_alert and result.raised:
+    if fail_on_alert and result.new_alerts.height:
         raise typer.Exit(3)
 
 
 def summarise(result: "RunResult") -> None:
     terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
-    for alert in sorted(result.raised, key=lambda alert: alert["date"])[-ALERTS_LOGGED:]:
-        log.warning("New alert. %s", terminal.printable(alert["message"]))
+    for message in result.new_alerts.sort("date", maintain_order=True)["message"].tail(ALERTS_LOGGED):
+        log.warning("New alert. %s", terminal.printable(message))
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(result.computed.values()).most_common())
     try:
         terminal.fail_on(result.problems)
@@ -70,7 +70,7 @@ def summarise(result: "RunResult") -> None:
             "%s",
             f"Run {result.run_id}: {len(result.computed):,} partition(s) computed{f' ({reasons})' if reasons else ''}, "
             f"{result.unchanged:,} unchanged, {len(result.failed):,} failed; {result.rows['n_rows']:,} rows, "
-            f"{len(result.raised):,} new alert(s), {result.seconds:.1f} s.",
+            f"{result.new_alerts.height:,} new alert(s), {result.seconds:.1f} s.",
         )
 
 
@@ -78,7 +78,7 @@ def summarise(result: "RunResult") -> None:
 def status(
     flags: Flags, first: First = None, last: Last = None, models: Models = None, style: FormatOption = Format.table
 ) -> None:
-    """Show what is stored, stale, failed or waiting for labels.
+    """Show what is stored, stale, failed, kept or waiting for labels.
 
     \b
     Example:

@@ -120,7 +120,7 @@ def print_verdicts(verdicts: pl.DataFrame) -> None:
 
 
 def print_status(partitions: pl.DataFrame) -> None:
-    states = ("ok", "stale", "failed", "waiting for labels")
+    states = ("ok", "stale", "failed", "kept", "waiting for labels")
     counts = [(pl.col("status") == state).sum().alias(state) for state in states]
     print_table(
         partitions.group_by("model")

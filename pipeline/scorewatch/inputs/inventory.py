@@ -2,7 +2,7 @@
 
 import datetime as dt
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -16,91 +16,137 @@ from scorewatch.inputs.batches import DEFAULT_MODEL, Partition, Place, batches, 
 from scorewatch.inputs.sources import Source, has_column
 
 log = logging.getLogger(__name__)
-Surveys = Mapping[str, tuple[str, list[Place]]]  # path -> the version surveyed, and what it held
+SURVEY_ROWS = 1_000_000  # read at once
+
+
+class Survey(Struct, frozen=True):
+    """What one version of a file holds, where its path does not tell."""
+
+    version: str  # empty if the file had a fault, so that it is read again
+    rows: dict[Place, int | None]  # None where they were not counted
 
 
 class Inventory(Struct, dict=True):
+    """The input's files, by the partitions that they have rows of."""
+
     partitions: dict[Partition, list[Source]] = field(default_factory=lambda: defaultdict(list))
     problems: list[str] = field(default_factory=list)  # about rows that belong to no known partition
-    surveys: dict[str, tuple[str, list[Place]]] = field(default_factory=dict)
+    surveys: dict[str, Survey] = field(default_factory=dict)  # by path
+
+    @cached_property
+    def of_model(self) -> dict[str, list[Partition]]:
+        """Each model's partitions, oldest first."""
+        grouped: dict[str, list[Partition]] = {}
+        for partition in sorted(self.partitions):
+            grouped.setdefault(partition.model, []).append(partition)
+        return grouped
 
     @cached_property
     def oldest(self) -> dict[str, Partition]:
-        """Of each model."""
-        return {partition.model: partition for partition in sorted(self.partitions, reverse=True)}
+        """Each model's first partition."""
+        return {model: partitions[0] for model, partitions in self.of_model.items()}
+
+    @cached_property
+    def partitions_in(self) -> dict[Source, list[Partition]]:
+        """The partitions that each file has rows of."""
+        held: dict[Source, list[Partition]] = {}
+        for partition, sources in self.partitions.items():
+            for source in sources:
+                held.setdefault(source, []).append(partition)
+        return held
+
+    def surveyed_rows(self, source: Source, partition: Partition) -> int | None:
+        """The partition's rows in a file, if that is known without reading it."""
+        survey = self.surveys.get(source.path)
+        if not survey or not survey.version:
+            return None
+        return survey.rows.get(partition, survey.rows.get((None, partition.date)))
 
 
 def take_inventory(
-    sources: list[Source], config: Config, workers: Workers, need_date: bool, known: Surveys | None = None
+    sources: list[Source], config: Config, workers: Workers, need_date: bool, known: Mapping[str, Survey] | None = None
 ) -> Inventory:
     """A file whose path lacks the model or the date is surveyed: its key columns are read, once for each version."""
-    known, inventory = known or {}, Inventory()
-    zones = (
-        config.timezone,
-        {name: model.timezone for name, model in config.models.items() if model.timezone != config.timezone},
-    )
-    keyed_by = digest(config.columns.model, config.columns.date, zones)
-    places: dict[Source, list[Place]] = {s: [(s.model, s.date)] for s in sources if s.model and s.date}
-    unplaced = [source for source in sources if source not in places]
-    places |= {s: known[s.path][1] for s in unplaced if known.get(s.path, [None])[0] == keyed_by + s.version}
-    unknown = [source for source in unplaced if source not in places]
-    unsound = set()
-    for source, (found, problems) in zip(unknown, workers.map(partial(_survey, config), unknown)):
-        if found is None:
-            # What it held before, or what its path says, must not be evaluated without it.
-            found = known[source.path][1] if source.path in known else [(None, source.date)] if source.date else []
-            source.error = problems[0].without_values
-        places[source] = found
-        inventory.problems += map(str, problems)
-        if problems:
-            unsound.add(source)
-    inventory.surveys = {s.path: ("" if s in unsound else keyed_by + s.version, places[s]) for s in unplaced}
-    # A column that the user has named must be there.
-    named = config.columns.model != "model" or any(model for found in places.values() for model, _ in found)
-    dated = need_date or config.columns.date != "date" or any(date for found in places.values() for _, date in found)
-    for source in sources:
-        for model, date in places[source]:
-            if (model or not named) and (date or not dated):
-                inventory.partitions[Partition(model or DEFAULT_MODEL, date)].append(source)
-            elif not source.error:
-                key = "date" if model or not named else "model"
-                name = getattr(config.columns, key)
-                inventory.problems.append(
-                    f"{source.name}: has no {key}, in a {name}= folder or a {name!r} column. "
-                    f'If it goes by another name, set {key} = "NAME" under [columns].'
-                )
-    for source in (source for source in unsound if source.error and source.date and not source.model):
+    inventory = Inventory()
+    unplaced = [source for source in sources if not (source.model and source.date)]
+    _survey_all(inventory, unplaced, config, workers, known or {})
+    _place(inventory, sources, config, need_date)
+    # A file that cannot be read, in a folder that gives only its date, may hold any model's rows of that date.
+    for source in (source for source in unplaced if source.error and source.date and not source.model):
         for partition, files in inventory.partitions.items():
-            files += [source] * (partition.date == source.date and source not in files)
-    inventory.problems = list(dict.fromkeys(inventory.problems))
-    for model in sorted(config.models.keys() - {partition.model for partition in inventory.partitions}):
+            if partition.date == source.date and source not in files:
+                files.append(source)
+    inventory.partitions, inventory.problems = dict(inventory.partitions), list(dict.fromkeys(inventory.problems))
+    for model in sorted(config.models.keys() - inventory.of_model.keys()):
         log.warning("[models.%s] matches no model in the input.", model)
     return inventory
 
 
-def _survey(config: Config, source: Source) -> tuple[list[Place] | None, list[Fault]]:
-    """The places of a file's rows, or None if it cannot be read, and what is wrong."""
-    errors: list[Fault] = []
-    found: set[Place | Fault] = set()
+def _survey_all(
+    inventory: Inventory, sources: list[Source], config: Config, workers: Workers, known: Mapping[str, Survey]
+) -> None:
+    own_zones = {name: model.timezone for name, model in config.models.items() if model.timezone != config.timezone}
+    keyed_by = digest(config.columns.model, config.columns.date, (config.timezone, own_zones))
+    unknown = []
+    for source in sources:
+        if source.path in known and known[source.path].version == keyed_by + source.version:
+            inventory.surveys[source.path] = known[source.path]
+        else:
+            unknown.append(source)
+    for source, (rows, faults) in zip(unknown, workers.map(partial(_survey, config), unknown)):
+        if rows is None:
+            # What it held before, or what its path says, must not be evaluated without it.
+            source.error = faults[0].without_values
+            rows = {(None, source.date): None} if source.date else {}
+            rows = known[source.path].rows if source.path in known else rows
+        inventory.surveys[source.path] = Survey("" if faults else keyed_by + source.version, rows)
+        inventory.problems += map(str, faults)
+
+
+def _survey(config: Config, source: Source) -> tuple[dict[Place, int | None] | None, list[Fault]]:
+    """A file's rows in each place, or None if it cannot be read, and what is wrong."""
+    keys = config.columns.model, config.columns.date
     try:
         if source.is_ours():
-            return [], []
-        if not any(
-            name.casefold() in map(str.casefold, map(str.strip, source.columns()))
-            for name in (config.columns.model, config.columns.date)
-        ):
-            return [(source.model, source.date)], []
+            return {}, []
+        if {name.strip().casefold() for name in source.columns()}.isdisjoint(map(str.casefold, keys)):
+            return {(source.model, source.date): None}, []
     except InputError as error:
         return None, [error.fault]
-    wanted = {config.columns.model: True, config.columns.date: False}
-    for batch in batches([source], wanted, 1_000_000, lambda _, fault: errors.append(fault)):
+    errors: list[Fault] = []
+    found = Counter[Place | Fault]()
+    for batch in batches([source], dict(zip(keys, (True, False))), SURVEY_ROWS, lambda _, fault: errors.append(fault)):
         places = partitions_of(batch, config)
-        found.update(places.values[code] for code in np.flatnonzero(np.bincount(places.codes)).tolist())
+        counts = np.bincount(places.codes)
+        for code in np.flatnonzero(counts).tolist():
+            found[places.values[code]] += int(counts[code])
     if errors:
         return None, errors
-    return sorted((p for p in found if not isinstance(p, Fault)), key=str), sorted(
-        str(p) for p in found if isinstance(p, Fault)
-    )
+    in_order = sorted(found, key=str)
+    faults = [place for place in in_order if isinstance(place, Fault)]
+    return {place: found[place] for place in in_order if not isinstance(place, Fault)}, faults
+
+
+def _place(inventory: Inventory, sources: list[Source], config: Config, need_date: bool) -> None:
+    """Once any file has a model or a date, or the user has named its column, every file needs one."""
+    places: dict[Source, list[Place]] = {}
+    for source in sources:
+        survey = inventory.surveys.get(source.path)
+        places[source] = list(survey.rows) if survey else [(source.model, source.date)]
+    everywhere = [place for found in places.values() for place in found]
+    need_model = config.columns.model != "model" or any(model for model, _ in everywhere)
+    need_date = need_date or config.columns.date != "date" or any(date for _, date in everywhere)
+    for source, found in places.items():
+        for model, date in found:
+            lacking = "model" if need_model and not model else "date" if need_date and not date else None
+            if not lacking:
+                inventory.partitions[Partition(model or DEFAULT_MODEL, date)].append(source)
+            elif not source.error:
+                name = getattr(config.columns, lacking)
+                inventory.problems.append(
+                    f"{source.name}: has no {lacking}, in a {name}= folder or a {name!r} column. "
+                    f'If it goes by another name, set {lacking} = "NAME" under [columns].'
+                )
 
 
 def require_slice_columns(inventory: Inventory, config: Config) -> None:

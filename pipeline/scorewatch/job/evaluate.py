@@ -6,7 +6,7 @@ import polars as pl
 from msgspec import Struct
 
 from scorewatch.errors import Fault
-from scorewatch.job.labelled import REMNANT as REMNANT
+from scorewatch.job.contents import checksums
 from scorewatch.job.labelled import LabelledRows, OnIds, labelled_rows
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
@@ -26,13 +26,14 @@ class Evaluated(Struct):
     tables: dict[str, pl.DataFrame]  # as declared. Except in `metrics`, text keys are Enums
     faults: dict[int, Fault]  # by unit
     remarks: Remarks
-    counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS
+    counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS and checksum
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Evaluated:
     """`metrics` for each unit that did not fail and, with `detail`, every other table."""
     settings, scratch = task.settings, Scratch(task.budget.spool_bytes)
     read = labelled_rows(task, scratch, settings.drift.features if detail else (), on_ids=on_ids)
+    checksum = checksums(task, read.rows) if detail else {}
     sums = group_sums(read.rows.drain(), read.groups, settings, task.budget, scratch, detail)
     tables = result_tables(sums, settings, read.categories)
     metrics = tables.pop("metrics").hstack(_keys(task, read))
@@ -48,7 +49,7 @@ def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Eval
     wholes = metrics.head(len(task.units))[["note", *ROW_COUNTS]].cast(dict.fromkeys(ROW_COUNTS[:-1], pl.Int64))
     for number, (note, *figures) in enumerate(wholes.iter_rows()):
         if number not in read.faults:
-            counts[number] = dict(zip(ROW_COUNTS, figures))
+            counts[number] = dict(zip(ROW_COUNTS, figures), checksum=checksum.get(number))
             for told in (notes.DECISIONS, notes.OFF_SUM):
                 if note and told in note:
                     read.remarks.noted.setdefault(told, set()).add(task.units[number].model)

@@ -17,7 +17,6 @@ from scorewatch.labels.join import LabelJoin
 from scorewatch.rows import CATEGORY, PREDICTED_CLASS, Groups
 from scorewatch.spool import Scratch, Spool
 
-REMNANT = Fault.of("remnant")  # in place of a fault: the unit is left out, and nothing is wrong
 OnIds = Callable[[pl.DataFrame], None]  # takes each batch's ids, as `unit` and the columns of `ids_of`
 
 
@@ -44,7 +43,6 @@ def labelled_rows(
     if settings.labels.input:
         spool = join.apply(spool, task.budget)
     noted = _check_labels(task, scan, scratch)
-    _find_remnants(task, spool, scan.faults)
     if len(scan.faults) == len(task.units):
         spool = Spool(scratch)
     categories = {CATEGORY + name: slicing.names()["slice_value"] for name, slicing in scan.categories.items()}
@@ -71,15 +69,3 @@ def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str
         if fault:
             scan.faults.setdefault(number, fault)
     return noted
-
-
-def _find_remnants(task: Task, spool: Spool, faults: dict[int, Fault]) -> None:
-    if not any(unit.least_rows for unit in task.units):
-        return
-    rows = [0] * len(task.units)
-    for frame in spool.frames(["unit"]):
-        for number, count in frame["unit"].value_counts().iter_rows():
-            rows[number] += count
-    for number, unit in enumerate(task.units):
-        if rows[number] < unit.least_rows:
-            faults.setdefault(number, REMNANT)

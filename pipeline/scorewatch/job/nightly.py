@@ -1,122 +1,149 @@
-"""The nightly job. Workers evaluate and write; this driver keeps the books and commits."""
+"""The nightly job. Workers evaluate and write; this driver keeps the state and commits."""
 
+import datetime as dt
 import logging
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 import msgspec
+import polars as pl
 
 from scorewatch import executors
 from scorewatch.config.settings import Config
+from scorewatch.errors import Fault
 from scorewatch.executors import Workers
+from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.discover import input_of
-from scorewatch.job.books import Books, RunResult
-from scorewatch.job.evaluate import REMNANT
+from scorewatch.job import repair
+from scorewatch.job.inspection import Inspection, inspect
 from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
-from scorewatch.job.plan import Records, Selection
+from scorewatch.job.plan import Selection
+from scorewatch.job.prune import remove
+from scorewatch.job.records import Cause, PartitionRecord
 from scorewatch.job.remarks import Remarks
-from scorewatch.job.settle import Settlement, evaluate_and_write, settle
-from scorewatch.job.state import by_model, take_stock, utc_now
+from scorewatch.job.result import RunResult
+from scorewatch.job.reviews import ReviewSchedule
+from scorewatch.job.state import RunState
+from scorewatch.job.status import warn_of_kept_results
 from scorewatch.job.tasks import Task, Unit, pack
+from scorewatch.job.update import ModelUpdate, Written, apply_update, evaluate_and_write
 from scorewatch.monitor import webhook
 from scorewatch.results.store import Store
+from scorewatch.results.tables import TABLES
 from scorewatch.version import __version__
 
 log = logging.getLogger(__name__)
 
 # A backfill commits soon, so that a short life is not wasted, and then less and less often.
 FIRST_COMMIT_SECONDS, LONGEST_COMMIT_SECONDS = 4.0, 120.0
+ROW_TOTALS = ("n_rows", "n", "n_unlabelled", "n_invalid")
+
+
+def utc_now() -> dt.datetime:
+    return dt.datetime.now(dt.UTC).replace(tzinfo=None)
 
 
 def run(
     config: Config, selection: Selection, force: bool, progress: Progress | None, processes: Executor | None
 ) -> RunResult:
+    """Compute what is stale within the selection, review the models that changed, and commit."""
     input_of(config)
     with executors.start(config.execution, processes=processes) as workers, Store.for_writing(config.output) as store:
-        return _Run(config, store, workers, selection, force, progress).finish()
+        started = utc_now(), time.monotonic()
+        dropped = repair.drop_damaged_files(store, selection, force)
+        state = RunState(store)
+        found = inspect(config, state, store.file_set, store.file_set, workers, selection, force)
+        repair.rebuild(dropped, store, state, found.plan)
+        warn_of_kept_results(state, found)
+        state.note_input(found.inventory, found.plan)
+        state.note_new_labels(found.labels.touched)
+        found.labels.put_in(store.file_set)
+        return _Run(config, store, state, found, workers, selection, progress, *started).finish()
 
 
-class _Run:
-    def __init__(
-        self,
-        config: Config,
-        store: Store,
-        workers: Workers,
-        selection: Selection,
-        force: bool,
-        progress: Progress | None,
-    ) -> None:
-        self.config, self.store, self.workers = config, store, workers
-        self.selection, self.progress = selection, progress
-        self.started, self.clock = utc_now(), time.monotonic()
-        self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}")
-        self.state = take_stock(config, store.file_set, store.file_set, workers, selection, force)
-        self.known_models = [mark.removeprefix("review/") for mark in store.marks if mark.startswith("review/")]
-        self.books = Books(config, store, self.state, selection, self.result)
+class _Run(msgspec.Struct, dict=True):
+    """A run from its plan on: rounds of work, each of which ends in a commit."""
+
+    config: Config
+    store: Store
+    state: RunState
+    found: Inspection
+    workers: Workers
+    selection: Selection
+    progress: Progress | None
+    started: dt.datetime
+    clock: float
+
+    def __post_init__(self) -> None:
+        plan, present = self.found.plan, self.found.inventory.partitions
+        self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}", problems=self.found.problems)
+        unchanged = present.keys() - plan.stale.keys() - plan.unreadable.keys()
+        self.result.unchanged = sum(partition in self.selection for partition in unchanged)
+        self.units = [Unit.of(partition, why) for partition, why in plan.stale.items() if partition in self.selection]
+        self.readable = set(plan.current)  # the dates whose input is what their results came from
         self.remarks: list[Remarks] = []
-        self.earlier_runs = store.file_set.records("runs")
+        self.earlier_runs = self.store.read("runs")
 
     def finish(self) -> RunResult:
-        pending = deque(self._packed(self.books.units))
+        for partition, fault in self.found.plan.unreadable.items():
+            if partition in self.selection:
+                self._note_failed(partition, fault)
+        self.state.note_settings(map(self.config.of, {unit.model for unit in self.units}))
+        pending = deque(self._packed(self.units))
         patience = FIRST_COMMIT_SECONDS
         while True:
             self._round(pending, time.monotonic() + patience)
             if not pending:
                 break
-            log.info("Committed %d of %d partitions.", len(self.result.computed), len(self.books.units))
+            log.info("Committed %d of %d partitions.", len(self.result.computed), len(self.units))
             patience = min(2 * patience, LONGEST_COMMIT_SECONDS)
         Remarks.tell(self.remarks)
         if self.result.computed:
-            self.state.label_store.warn_if_unused(sum(record["n"] or 0 for record in self.books.records.values()))
+            self.found.labels.warn_if_unused(sum(record.n or 0 for record in self.state.partitions.values()))
         if webhook.deliver(self.store.file_set, self.config):
             self.store.commit()
         self.result.problems = list(dict.fromkeys(self.result.problems))
         return self.result
 
     def _packed(self, units: list[Unit]) -> list[Task]:
-        return pack(units, self.state.inventory, self.config, self.state.label_store, self.workers)
+        return pack(units, self.found.inventory, self.config, self.found.labels, self.workers)
 
     def _round(self, pending: deque[Task], deadline: float) -> None:
         def until_deadline() -> Iterator[Task]:
-            while pending and (not work or time.monotonic() < deadline):
+            while pending and (not updates or time.monotonic() < deadline):
                 yield pending.popleft()
 
-        work: dict[str, Settlement] = {}
-        self._evaluate(until_deadline(), work)
+        updates: dict[str, ModelUpdate] = {}
+        self._evaluate(until_deadline(), updates)
+        self._remove_vacated()
         unfinished = {unit.model for task in pending for unit in task.units}
         ready = {
             model: records
-            for model, records in by_model(self.books.records).items()
+            for model, records in self.state.of_each_model().items()
             if model not in unfinished and model in (self.selection.models or [model])
         }
-        self._roll_up(ready, work)
+        self._roll_up(ready, updates)
+        reviewed_before = {model for model in ready if self.state.model(model).alerts_digest}
+        known = [*self.state.partitions, *self.found.inventory.partitions]
+        schedule = ReviewSchedule(self.config, known, self.selection, utc_now())
         for model, records in ready.items():
-            if review := self.books.reviews.due(model, records):
-                self._work_of(model, work).review = review
-        news = []
-        for settlement, (files, found) in zip(work.values(), self.workers.map(settle, work.values())):
-            self.store.swap(settlement.model, files)
-            self.result.raised += found.new_incidents.to_dicts()
-            # A model's first run may span years, and what ended long ago is no news.
-            news += (found.new_incidents if settlement.model in self.known_models else found.still_open).to_dicts()
-            for spot in found.blind_spots:
-                log.warning(
-                    "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", settlement.model, spot
-                )
-        webhook.enqueue(self.store.file_set, self.config, news)
+            review, record = schedule.review(self.state.model(model), records)
+            if record != self.state.model(model):
+                self._update_of(model, updates).review = review
+                self.state.note_reviewed(record)
+        self._apply(list(updates.values()), reviewed_before)
         self._commit(finished=not pending)
 
-    def _work_of(self, model: str, work: dict[str, Settlement]) -> Settlement:
-        if model not in work:
-            work[model] = Settlement(model, self.store.file_set.of(model), self.result.run_id, utc_now())
-        return work[model]
+    def _update_of(self, model: str, updates: dict[str, ModelUpdate]) -> ModelUpdate:
+        return updates.setdefault(model, ModelUpdate(model, self.store.file_set.empty(), self.result.run_id, utc_now()))
 
-    def _evaluate(self, tasks: Iterable[Task], work: dict[str, Settlement]) -> None:
+    def _evaluate(self, tasks: Iterable[Task], updates: dict[str, ModelUpdate]) -> None:
         started: deque[Task] = deque()
 
         def noted() -> Iterator[Task]:
@@ -126,56 +153,109 @@ class _Run:
 
         for written in self.workers.map(partial(evaluate_and_write, self.store.file_set.empty()), noted()):
             task = started.popleft()
-            self.result.problems += (str(fault) for fault in written.faults.values() if fault != REMNANT)
+            self.result.problems += map(str, written.faults.values())
+            own = {model: self._update_of(model, updates) for model in {unit.model for unit in task.units}}
             for file in written.files:
-                self._work_of(file.model or "", work).fresh.append(file)
+                own[file.model or ""].fresh.append(file)
             for number, unit in enumerate(task.units):
-                settlement = self._work_of(unit.model, work)
                 if number not in written.faults:
-                    settlement.computed.append(unit)
+                    own[unit.model].computed.append(unit)
                 elif unit.period == "day" and unit.date:
-                    settlement.failed.append(unit.date)
+                    own[unit.model].failed.append(unit.date)
             if task.units[0].period == "day":
-                self.remarks.append(written.remarks)
-                self.books.enter(task, written)
-                if self.progress:
-                    self.progress(len(self.result.computed) + len(self.result.failed), len(self.books.units))
+                self._note_days(task, written)
             else:
                 self.remarks.append(Remarks(noted=written.remarks.noted))  # its days have told the rest
 
-    def _roll_up(self, ready: dict[str, Records], work: dict[str, Settlement]) -> None:
-        marks = self.store.marks
+    def _note_days(self, task: Task, written: Written) -> None:
+        self.remarks.append(written.remarks)
+        made: dict[str, Any] = {"settings": task.settings.id, "computed_at": utc_now(), "run_id": self.result.run_id}
+        for number, unit in enumerate(task.units):
+            [partition] = unit.partitions
+            if number in written.faults:
+                self._note_failed(partition, written.faults[number])
+                continue
+            counts, sources = dict(written.counts[number]), self.found.inventory.partitions[partition]
+            checksum, fingerprint = counts.pop("checksum"), self.found.plan.fingerprints[partition]
+            record = PartitionRecord(
+                **partition._asdict(), **counts, **made, files=len(sources), fingerprint=fingerprint
+            )
+            self.state.note_computed(record, sources, checksum, self.found.inventory.of_model[partition.model][-1].date)
+            self.result.computed[partition] = unit.reason
+            self.readable.add(partition)
+        self.result.rows.update({name: sum(one[name] for one in written.counts.values()) for name in ROW_TOTALS})
+        if self.progress:
+            self.progress(len(self.result.computed) + len(self.result.failed), len(self.units))
+
+    def _note_failed(self, partition: Partition, fault: Fault) -> None:
+        self.result.failed[partition] = str(fault)
+        self.result.problems.append(str(fault))
+        self.state.note_failed(partition, fault, len(self.found.inventory.partitions[partition]))
+
+    def _remove_vacated(self) -> None:
+        """Take away a date whose rows now count under others, and one that never had results and has no input."""
+        plan, present = self.found.plan, self.found.inventory.partitions
+        vacated = {p for p, record in self.state.partitions.items() if not record.run_id and p not in present}
+        for partition in sorted(plan.lost(Cause.MOVED) & self.state.partitions.keys()):
+            if partition in self.selection and self.readable.issuperset(plan.losses[partition].moved_to):
+                log.warning("The rows of %s now count under other dates, so its results are removed.", partition)
+                vacated.add(partition)
+        remove(self.store, self.state, {partition for partition in vacated if partition in self.selection})
+
+    def _roll_up(
+        self, ready: Mapping[str, Mapping[Partition, PartitionRecord]], updates: dict[str, ModelUpdate]
+    ) -> None:
         stale = [
-            one
+            period
             for model, records in ready.items()
-            for one in stale_periods(model, records, self.config, marks, self.books.readable)
+            for period in stale_periods(records, self.state.periods, self.config.of(model), self.readable)
         ]
-        self._evaluate(self._packed([period.unit for period in stale if not period.unavailable]), work)
+        self._evaluate(self._packed([period.unit for period in stale if not period.unavailable]), updates)
         for period in stale:
-            settlement = self._work_of(period.unit.model, work)
+            update = self._update_of(period.unit.model, updates)
             if period.unavailable:
-                settlement.pooled.append(period)
-            if period.unavailable or any(unit is period.unit for unit in settlement.computed):
-                marks[period.mark] = period.made_from
+                update.pooled.append(period)
+            if period.unavailable or any(unit is period.unit for unit in update.computed):
+                self.state.note_period(period.key, period.made_from, from_rows=not period.unavailable)
+
+    def _apply(self, updates: list[ModelUpdate], reviewed_before: set[str]) -> None:
+        for update, files in zip(updates, self.store.file_set.of_each([update.model for update in updates])):
+            update.file_set = files
+        applied = list(self.workers.map(apply_update, updates))
+        self.store.swap({update.model: files for update, (files, _) in zip(updates, applied)})
+        new, news = [self.result.new_alerts], [self.result.new_alerts.clear()]
+        for update, (_, reviewed) in zip(updates, applied):
+            if not reviewed:
+                continue
+            new.append(reviewed.new_incidents)
+            # A model's first run may span years, and what ended long ago is no news.
+            news.append(reviewed.new_incidents if update.model in reviewed_before else reviewed.still_open)
+            for spot in reviewed.blind_spots:
+                log.warning(
+                    "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", update.model, spot
+                )
+        self.result.new_alerts = pl.concat(new)
+        webhook.enqueue(self.store.file_set, self.config, pl.concat(news))
 
     def _commit(self, finished: bool) -> None:
-        result, file_set = self.result, self.store.file_set
+        result = self.result
         result.seconds = time.monotonic() - self.clock
-        self.books.write()
+        status = "ok" if result.ok else "failed"
         row = {
             "run_id": result.run_id,
             "started_at": self.started,
             "seconds": result.seconds,
-            "status": "unfinished" if not finished else "ok" if result.ok else "failed",
+            "status": status if finished else "unfinished",
             "computed": len(result.computed),
             "unchanged": result.unchanged,
             "failed": len(result.failed),
             "n_rows": result.rows["n_rows"],
-            "new_alerts": len(result.raised),
+            "new_alerts": result.new_alerts.height,
             "version": __version__,
             "config": _without_secrets(self.config),
         }
-        file_set.replace("runs", [*self.earlier_runs, row])
+        self.store.replace("runs", pl.concat([self.earlier_runs, TABLES["runs"].frame([row])]))
+        self.state.save()
         self.store.commit()
 
 

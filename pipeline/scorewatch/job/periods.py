@@ -3,31 +3,31 @@
 import calendar
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
 
-from scorewatch.config.settings import Config, digest
+from scorewatch.config.settings import Settings, digest
 from scorewatch.inputs.batches import Partition
-from scorewatch.job.plan import Records
+from scorewatch.job.records import PartitionRecord, PeriodRecord
 from scorewatch.job.tasks import Unit
 
 
 class StalePeriod(Struct, frozen=True):
+    """A week or month that must be made again."""
+
     unit: Unit
     made_from: str
     unavailable: tuple[dt.date, ...]  # days whose rows cannot be read again; if any, stored counts stand in
 
     @property
-    def mark(self) -> str:
-        return mark_of(self.unit.period, self.unit.date, self.unit.model)
-
-
-def mark_of(period: str, first: dt.date | None, model: str) -> str:
-    return f"{period}/{first}/{model}"
+    def key(self) -> tuple[str, str, dt.date]:
+        assert self.unit.date
+        return self.unit.model, self.unit.period, self.unit.date
 
 
 def bounds(period: str, date: dt.date) -> tuple[dt.date, dt.date]:
+    """The first and last day of the week or month that holds the date."""
     if period == "week":
         monday = date - dt.timedelta(date.weekday())
         return monday, monday + dt.timedelta(6)
@@ -35,29 +35,31 @@ def bounds(period: str, date: dt.date) -> tuple[dt.date, dt.date]:
 
 
 def stale_periods(
-    model: str, records: Records, config: Config, marks: dict[str, str], readable: Collection[Partition]
+    records: Mapping[Partition, PartitionRecord],
+    stored: Mapping[tuple[str, str, dt.date], PeriodRecord],
+    settings: Settings,
+    readable: Collection[Partition],
 ) -> Iterator[StalePeriod]:
-    """`records` are this model's. A period that is stored is kept right even if it is no longer configured."""
-    stored = {mark.partition("/")[0] for mark in marks} & {"week", "month"}
-    latest = max(partition.date or dt.date.min for partition in records)
-    for period in sorted({*config.of(model).periods, *stored}):
-        members = defaultdict(list)
+    """`records` are one model's. A period that is stored is kept right even if it is no longer configured."""
+    if not (stored or settings.periods):
+        return
+    model, latest = next(iter(records)).model, max(record.date for record in records.values())
+    members = defaultdict(list)
+    for period in ("month", "week"):
         for partition in sorted(records):
-            assert partition.date
-            members[bounds(period, partition.date)].append(partition)
-        for (first, last), days in members.items():
-            mark = mark_of(period, first, model)
-            computed = tuple(day for day in days if records[day]["run_id"])
-            made_from = digest([(day.date, records[day]["run_id"]) for day in days], latest < last)
-            if (
-                not computed
-                or marks.get(mark) == made_from
-                or not (period in config.of(model).periods or mark in marks)
-            ):
-                continue
-            notes = [f"the {period} is still open"] * (latest < last)
-            pruned = set(marks.get(f"pruned/{mark}", "").split()) - {str(day.date) for day in days}
-            notes += [f"{date} was pruned" for date in sorted(pruned)]
-            notes += [f"{day.date} failed and is left out" for day in days if day not in computed]
-            unit = Unit(model, first, computed, "its days changed", period, "; ".join(notes) or None)
-            yield StalePeriod(unit, made_from, tuple(day.date for day in computed if day.date and day not in readable))
+            members[period, *bounds(period, records[partition].date)].append(partition)
+    for (period, first, last), days in members.items():
+        record = stored.get((model, period, first), PeriodRecord(model, period, first))
+        computed = tuple(day for day in days if records[day].run_id)
+        if not computed or not (period in settings.periods or record.made_from):
+            continue
+        made_from = digest([(day.date, records[day].run_id) for day in days], latest < last)
+        unavailable = tuple(records[day].date for day in computed if day not in readable)
+        # One that had to be made from stored counts is made again as soon as all its rows are back.
+        if record.made_from == made_from and (record.from_rows or unavailable):
+            continue
+        notes = [f"the {period} is still open"] if latest < last else []
+        notes += [f"{date} was pruned" for date in sorted(set(record.pruned.split()) - {str(day.date) for day in days})]
+        notes += [f"{day.date} failed and is left out" for day in days if day not in computed]
+        unit = Unit(model, first, computed, "its days changed", period, "; ".join(notes) or None)
+        yield StalePeriod(unit, made_from, unavailable)

@@ -1,15 +1,18 @@
-"""What is stored, stale or failed, and what a run would do. Nothing is changed."""
+"""Where the stored results and the input disagree, and what settles it. Nothing is changed."""
 
 import logging
+import shlex
+from collections import defaultdict
+from typing import NamedTuple
 
 import polars as pl
 
-from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
-from scorewatch.job.one_shot import scratch_files
+from scorewatch.job.inspection import Inspection, look
 from scorewatch.job.plan import Selection
-from scorewatch.job.state import State, read_records, take_stock
+from scorewatch.job.records import Cause
+from scorewatch.job.state import RunState
 from scorewatch.monitor.history import BASELINE_DATES, History
 from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
@@ -17,55 +20,102 @@ from scorewatch.results.tables import TABLES
 from scorewatch.storage import open_folder
 
 log = logging.getLogger(__name__)
+FROM_RECORDS = ("n_rows", "label_coverage", "computed_at")
 
 
-def _look(config: Config, stored: FileSet, selection: Selection, force: bool = False) -> State:
-    with scratch_files() as scratch, executors.start(config.execution, allow_remote=False) as workers:
-        return take_stock(config, stored, scratch, workers, selection, force)
+class Standing(NamedTuple):
+    """A partition's status, and the detail that explains it."""
+
+    status: str
+    detail: str | None = None
+
+
+def standings(state: RunState, found: Inspection | None) -> dict[Partition, Standing]:
+    """Of every partition with something to say. Without an inspection, that is what the last run found."""
+    losses = {
+        partition: (Cause(one.loss), bool(one.loss_seen_in)) for partition, one in state.inputs.items() if one.loss
+    }
+    if found:
+        losses = {partition: (loss.cause, bool(loss.seen_in)) for partition, loss in found.plan.losses.items()}
+    said = {partition: _of_a_loss(partition, *loss) for partition, loss in losses.items()}
+    for partition, reason in found.plan.stale.items() if found else ():
+        said[partition] = Standing("stale", reason)
+    for partition, fault in found.plan.unreadable.items() if found else ():
+        said[partition] = Standing("failed", fault.without_values)
+    for partition, record in state.partitions.items():
+        if record.error:
+            said[partition] = Standing("failed", record.error)
+    return said
+
+
+def _of_a_loss(partition: Partition, cause: Cause, has_files: bool) -> Standing:
+    only_this = f"--model {shlex.quote(partition.model)} --from {partition.date} --to {partition.date}"
+    if cause == Cause.MISSING:
+        return Standing(
+            "kept", f"its input is gone. Put it back, or remove its results with: scorewatch prune {only_this}"
+        )
+    if cause == Cause.EXPIRED and has_files:
+        return Standing(
+            "kept", f"part of its input has expired. To count only what is left: scorewatch run --force {only_this}"
+        )
+    if cause == Cause.EXPIRED:
+        return Standing("ok", "its input is gone, as it has expired")
+    return Standing("stale", "its rows have moved to other dates" if cause == Cause.MOVED else "input changed")
+
+
+def warn_of_kept_results(state: RunState, found: Inspection) -> None:
+    """For a run: tell once of each date whose results stand against its input."""
+    before, news = standings(state, None), defaultdict(list)
+    for partition, loss in sorted(found.plan.losses.items()):
+        standing = _of_a_loss(partition, loss.cause, bool(loss.seen_in))
+        if standing.status == "kept" and standing != before.get(partition) and partition not in found.plan.stale:
+            news[loss.cause].append((partition, standing.detail))
+    for kept in news.values():
+        log.warning("The results of %d date(s) are kept, such as %s: %s", len(kept), *kept[-1])
+    gone = found.plan.lost(Cause.EXPIRED) - found.plan.stale.keys()
+    if late := sorted(found.labels.touched & gone):
+        log.warning(
+            "New labels for %d date(s), such as %s, came after the input expired, and are not applied.",
+            len(late),
+            late[-1],
+        )
 
 
 def dry_run(config: Config, selection: Selection, force: bool) -> tuple[pl.DataFrame, list[str]]:
     """The partitions that a run would compute and why, and the problems that it would meet before that."""
-    state = _look(config, Store(open_folder(config.output)).file_set, selection, force)
-    rows = [(*partition, why) for partition, why in state.plan.stale.items() if partition in selection]
+    store = Store(open_folder(config.output))
+    found = look(config, RunState(store), store.file_set, selection, force)
+    rows = [(*partition, why) for partition, why in found.plan.stale.items() if partition in selection]
     frame = pl.DataFrame(rows, schema={"model": pl.String, "date": pl.Date, "reason": pl.String}, orient="row")
-    return frame, [*state.inventory.problems, *state.label_store.problems]
+    return frame, [*found.problems, *map(str, found.plan.unreadable.values())]
 
 
 def status(config: Config, selection: Selection) -> pl.DataFrame:
     """One row for each partition, stored or not. Without an input, staleness cannot be told."""
-    file_set = (Store(open_folder(config.output)) if config.input else Store.existing(config.output)).file_set
-    state = _look(config, file_set, selection) if config.input else None
-    records = state.records if state else read_records(file_set)
-    stale = state.plan.stale if state else {}
-    for problem in (*state.inventory.problems, *state.label_store.problems) if state else ():
+    store = Store(open_folder(config.output)) if config.input else Store.existing(config.output)
+    state = RunState(store)
+    found = look(config, state, store.file_set, selection) if config.input else None
+    for problem in found.problems if found else ():
         log.warning("%s", problem)
+    said = dict.fromkeys(state.partitions, Standing("ok"))
+    said |= dict.fromkeys(_waiting_for_labels(config, state, store.file_set), Standing("waiting for labels"))
+    said |= standings(state, found)
+    rows = [
+        (*partition, *said[partition], *(getattr(state.partitions.get(partition), name, None) for name in FROM_RECORDS))
+        for partition in sorted(said)
+        if partition in selection
+    ]
+    stored = TABLES["partitions"].schema
+    schema = {name: stored.get(name, pl.String) for name in ("model", "date", "status", "detail", *FROM_RECORDS)}
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _waiting_for_labels(config: Config, state: RunState, file_set: FileSet) -> set[Partition]:
     waiting = set[Partition]()
-    for model in {partition.model for partition, record in records.items() if record["n_unlabelled"]}:
+    for model in {record.model for record in state.partitions.values() if record.n_unlabelled}:
         history = History(file_set.of(model), model, config.of(model))
         # A short history cannot tell a model that labels only a sample from one whose labels are late.
-        settled = history.mature & (
-            len(history.dates) > BASELINE_DATES or history.settings.labels.delay_days is not None
-        )
-        late = ~settled & (history.overall("n_unlabelled") > 0)
+        can_tell = len(history.dates) > BASELINE_DATES or history.settings.labels.delay_days is not None
+        late = ~(history.mature & can_tell) & (history.overall("n_unlabelled") > 0)
         waiting |= {Partition(model, date) for date, is_late in zip(history.dates, late) if is_late}
-    rows = []
-    for partition in sorted(p for p in records.keys() | stale.keys() if p in selection):
-        record = records.get(partition, {})
-        if record.get("error"):
-            said = "failed", record["error"]
-        elif partition in stale:
-            said = "stale", stale[partition]
-        else:
-            gone = state and partition not in state.plan.current
-            said = (
-                "waiting for labels" if partition in waiting and not gone else "ok",
-                "its input is gone, wholly or in part" if gone else None,
-            )
-        rows.append((*partition, *said, *(record.get(name) for name in ("n_rows", "label_coverage", "computed_at"))))
-    stored = TABLES["partitions"].schema
-    schema = {
-        name: stored.get(name, pl.String)
-        for name in ("model", "date", "status", "detail", "n_rows", "label_coverage", "computed_at")
-    }
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    return waiting

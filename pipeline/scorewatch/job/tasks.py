@@ -29,17 +29,18 @@ class Unit(Struct, frozen=True):
     reason: str = ""
     period: str = "day"
     note: str | None = None
-    least_rows: int = 0  # with fewer, it is a remnant of expired input, and its stored results stand
 
     @classmethod
-    def of(cls, partition: Partition, reason: str = "", least_rows: int = 0) -> "Unit":
-        return cls(partition.model, partition.date, (partition,), reason, least_rows=least_rows)
+    def of(cls, partition: Partition, reason: str = "") -> "Unit":
+        return cls(partition.model, partition.date, (partition,), reason)
 
     def order(self) -> tuple[str, dt.date]:
         return self.model, self.date or dt.date.min
 
 
 class Task(Struct, frozen=True):
+    """Units that one worker evaluates together. They have the same settings and the same label table."""
+
     units: list[Unit]
     files: dict[Source, list[Partition]]
     config: Config
@@ -77,6 +78,7 @@ def _files_of(units: Sequence[Unit], inventory: Inventory) -> dict[Source, list[
 def pack(
     units: Sequence[Unit], inventory: Inventory, config: Config, label_store: LabelStore, workers: Workers
 ) -> list[Task]:
+    """Tasks that cover the units, each with its share of the workers' threads and memory."""
     kinds = {model: (config.of(model).id, owner_of(config, model)) for model in {unit.model for unit in units}}
     alike = defaultdict(list)
     for unit in sorted(units, key=Unit.order):

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
-from scorewatch.inputs.ids import KEY, hasher
-from scorewatch.labels.lookup import LABEL, Part, bucket_count, bucket_of, matches, parts_of, settled
-from scorewatch.results.files import FileSet
+from scorewatch.inputs.ids import KEY
+from scorewatch.labels.lookup import LABEL, Part, bucket_count, bucket_of, matches, settled
 
 
 def touched(before: list[Part], after: list[Part], index: list[Part], workers: Workers) -> set[Partition]:
     """The partitions that hold an id whose settled label differs."""
     differing = {part.file.path: part for part in (*before, *after)}
-    for file in {part.file for part in before} & {part.file for part in after}:
-        del differing[file.path]
+    for path, _ in set.intersection(*({(part.file.path, part.gone) for part in side} for side in (before, after))):
+        del differing[path]
     found: set[Partition] = set()
     buckets, threads = bucket_count(sum(part.file.rows for part in differing.values()), workers.memory), workers.count
     for bucket in range(buckets if index and differing else 0):
@@ -42,21 +39,3 @@ def _changed(named: pl.DataFrame, before: list[Part], after: list[Part], threads
     ]
     different = pl.concat(states).unique(keep="none").select(named.columns).unique()
     return pl.concat([different, named.join(known, on=KEY, how="anti")])
-
-
-def without_superseded(before: list[Part], after: list[Part], target: FileSet) -> Iterator[Part]:
-    """Of a file just deleted, keep only ids that no other has, or nightly snapshots under new names would pile up."""
-    present, settled_files = [part for part in after if not part.gone], {part.file for part in before}
-    for part in after:
-        if not part.gone or part.file in settled_files:
-            yield part
-            continue
-        left = labels = part.frame(["number", "text", *LABEL])
-        for found in matches(present, labels.select(KEY).unique(), ["model"]):
-            left = left.join(found, on=[*KEY, "model"], how="anti", nulls_equal=True)
-        if left.height == labels.height > 0:
-            yield part
-        elif left.height:
-            file_set = target.empty()
-            file_set.add("_labels", left.with_columns(hasher=pl.lit(hasher())), origin=part.origin)
-            yield from parts_of(target, file_set.files)

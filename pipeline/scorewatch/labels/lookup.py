@@ -19,7 +19,7 @@ STORED_PER_WANTED = 3
 
 
 class Part(Struct, frozen=True):
-    """A stored file of ids, with the file_set that can load it."""
+    """A stored file of ids, with the means to read it."""
 
     file_set: FileSet
     file: StoredFile
@@ -48,8 +48,7 @@ class Part(Struct, frozen=True):
         return after < len(firsts) and bool(firsts[after] <= span.greatest)
 
     def read(self, columns: Sequence[str | pl.Expr], where: pl.Expr | None = None) -> pl.DataFrame:
-        alone = FileSet(self.file_set.folder, self.file_set.generation, [self.file])
-        return alone.read(self.file.table, columns, where=where)
+        return self.file_set.with_files([self.file]).read(self.file.table, columns, where=where)
 
     def keys(self) -> pl.DataFrame:
         """Each row's key and check. Stored ones save reading and hashing the text, if they were hashed as here."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -19,7 +20,8 @@ from scorewatch.inputs.classes import canonical
 from scorewatch.inputs.discover import discover
 from scorewatch.inputs.ids import ids_of
 from scorewatch.inputs.sources import Source
-from scorewatch.labels.changes import touched, without_superseded
+from scorewatch.labels.changes import touched
+from scorewatch.labels.deleted import without_superseded
 from scorewatch.labels.lookup import Part, parts_of
 from scorewatch.results.files import FileSet, Origin, StoredFile
 from scorewatch.results.tables import TABLES
@@ -29,6 +31,8 @@ PART_ROWS = 500_000
 
 
 class LabelTable(NamedTuple):
+    """Where a model's labels are, and how they are read."""
+
     location: str
     columns: Columns
     needs_date: bool
@@ -52,6 +56,8 @@ def owner_of(config: Config, model: str) -> str | None:
 
 
 class LabelStore(Struct):
+    """The copies of all label files, and what the last refresh found."""
+
     parts: list[Part] = field(default_factory=list)
     touched: set[Partition] = field(default_factory=set)  # stored partitions whose labels have changed
     problems: list[str] = field(default_factory=list)
@@ -59,12 +65,18 @@ class LabelStore(Struct):
     def of(self, owner: str | None) -> list[Part]:
         return [part for part in self.parts if part.origin.owner == owner]
 
+    def put_in(self, file_set: FileSet) -> None:
+        """Make these the copies that the store's next commit holds."""
+        others = [file for file in file_set.files if file.table != "_labels"]
+        file_set.files = others + [part.file for part in self.parts]
+
     def warn_if_unused(self, labelled_rows: int) -> None:
         if not labelled_rows and any(part.file.rows for part in self.parts):
             log.warning("No label has the id of any prediction. Check that both tables write their ids alike.")
 
 
 def stored_labels(stored: FileSet) -> list[Part]:
+    """The copies that a store holds."""
     return parts_of(stored, stored.find("_labels"))
 
 
@@ -77,41 +89,55 @@ def touched_by(
 
 
 def refresh(config: Config, stored: FileSet, target: FileSet, workers: Workers) -> LabelStore:
-    """Copy new and changed label files to `target`. The stored file_set is not changed."""
-    label_store = LabelStore(stored_labels(stored))
+    """Copy new and changed label files to `target`. The `stored` files are not changed."""
+    labels = LabelStore(stored_labels(stored))
     for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
         table = LabelTable.of(config if owner is None else config.of(owner))
         if not table.location:
             continue
-        # Seen from the store, the table stays the same when a whole project is moved.
-        place = (
-            table.location
-            if "://" in table.location + config.output
-            else os.path.relpath(table.location, config.output)
-        )
-        origins = {
-            source: Origin(owner, place.rstrip("/"), source.path, digest(table[1:], source.version))
-            for source in discover(table.location, table.columns)
-        }
+        origins = _origins(table, owner, config.output, stored.generation)
         if not origins:
             log.warning("There are no label files in %s.", table.location)
-        before = label_store.of(owner)
-        after = _copied(
-            origins, table, _of_this_table(before, list(origins.values())), target, workers, label_store.problems
-        )
+        before = labels.of(owner)
+        own = _of_this_table(before, list(origins.values()))
+        after = _copied(origins, table, own, target, workers, labels.problems)
         if after != before:
-            label_store.touched |= touched_by(before, after, owner, config, stored, workers)
-            others = [part for part in label_store.parts if part.origin.owner != owner]
-            label_store.parts = others + list(without_superseded(before, after, target))
-    return label_store
+            after = without_superseded(own, after, target)
+            labels.touched |= touched_by(before, after, owner, config, stored, workers)
+            labels.parts = [part for part in labels.parts if part.origin.owner != owner] + after
+    return labels
+
+
+def _origins(table: LabelTable, owner: str | None, output: str, generation: int) -> dict[Source, Origin]:
+    # Seen from the store, the table stays the same when a whole project is moved. Seen from
+    # anywhere, it stays the same when only the store is.
+    location = table.location.rstrip("/") if "://" in table.location else str(Path(table.location).resolve())
+    seen_from_store = table.location if "://" in table.location + output else os.path.relpath(table.location, output)
+    return {
+        source: Origin(
+            owner,
+            seen_from_store.rstrip("/"),
+            source.path,
+            digest(table[1:], source.version),
+            location=location,
+            size=source.size,
+            modified=source.modified,
+            arrival=generation,
+        )
+        for source in discover(table.location, table.columns)
+    }
 
 
 def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
     """A table that has been replaced by another leaves no labels behind, as a deleted file does."""
-    if not parts or not found or parts[0].origin.table == found[0].table:
+    if not parts or not found:
         return parts
-    moved = {(origin.path, origin.version) for origin in found} & {(p.origin.path, p.origin.version) for p in parts}
-    return [part.marked(table=found[0].table) for part in parts] if moved else []
+    old, new = parts[0].origin, found[0]
+    known = {(part.origin.path, mark) for part in parts for mark in (part.origin.version, part.origin.size)}
+    shares_a_file = any((origin.path, mark) in known for origin in found for mark in (origin.version, origin.size))
+    if old.table == new.table or old.location == new.location or shares_a_file:
+        return [part.marked(table=new.table, location=new.location) for part in parts]
+    return []
 
 
 def _copied(
@@ -122,8 +148,8 @@ def _copied(
     workers: Workers,
     problems: list[str],
 ) -> list[Part]:
-    known = {part.origin for part in before}
-    fresh = [(source, origin) for source, origin in origins.items() if origin not in known]
+    known = {(part.origin.path, part.origin.version) for part in before if not part.gone}
+    fresh = [(source, origin) for source, origin in origins.items() if (origin.path, origin.version) not in known]
     added, replaced = [], set()
     for (source, _), copy in zip(fresh, workers.map(partial(_copy, table, target.empty()), fresh)):
         if isinstance(copy, str):
@@ -131,9 +157,14 @@ def _copied(
         else:
             added += parts_of(target, copy)
             replaced.add(source.path)
-    present = {source.path for source in origins}
-    kept = (part for part in before if part.gone or part.origin.path not in replaced)
-    return [part.marked(gone=part.gone or part.origin.path not in present) for part in kept] + added
+    present, kept = {source.path: source for source in origins}, []
+    for part in before:
+        if part.gone or part.origin.path not in present:
+            kept.append(part.marked(gone=True))
+        elif (source := present[part.origin.path]).path not in replaced:
+            # Stores before format 3 did not note these.
+            kept.append(part if part.origin.size else part.marked(size=source.size, modified=source.modified))
+    return kept + added
 
 
 def _copy(table: LabelTable, file_set: FileSet, work: tuple[Source, Origin]) -> list[StoredFile] | str:

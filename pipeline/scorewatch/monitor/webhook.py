@@ -23,10 +23,10 @@ ALERTS_IN_FIELDS = 100  # a body that receivers will take
 OUTBOX_LIMIT = 1000  # so that a dead webhook cannot grow the store
 
 
-def enqueue(file_set: FileSet, config: Config, alerts: pl.DataFrame | list[dict[str, Any]]) -> None:
+def enqueue(file_set: FileSet, config: Config, alerts: pl.DataFrame) -> None:
     """Put in the outbox those rows of `alerts` whose model has a webhook."""
     waiting = []
-    for alert in alerts.to_dicts() if isinstance(alerts, pl.DataFrame) else alerts:
+    for alert in alerts.to_dicts():
         if config.of(alert["model"]).alerts.webhook:
             waiting.append({"model": alert["model"], "date": alert["date"], "alert": json.dumps(alert, default=str)})
     if waiting:

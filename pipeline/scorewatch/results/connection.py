@@ -10,9 +10,11 @@ from importlib import resources
 import duckdb
 import polars as pl
 
+from scorewatch.errors import StoreError
 from scorewatch.metrics.catalogue import FORMULAS
-from scorewatch.results.files import FileSet
-from scorewatch.results.tables import COUNT, DATE, FLAG, NUMBER, PUBLIC, SHORT_HASH, SMALL_COUNT, TABLES, TEXT, TIME
+from scorewatch.results.files import REPAIR, FileSet
+from scorewatch.results.schema import COUNT, DATE, FLAG, NUMBER, SHORT_HASH, SMALL_COUNT, TEXT, TIME
+from scorewatch.results.tables import PUBLIC, TABLES
 
 SQL_TYPES = {
     TEXT: "varchar",
@@ -36,9 +38,14 @@ def connect_to(file_set: FileSet) -> duckdb.DuckDBPyConnection:
 
 
 def show(connection: duckdb.DuckDBPyConnection, file_set: FileSet) -> None:
-    connection.execute(
-        definitions(lambda table: [file_set.folder.address(file.path, connection) for file in file_set.find(table)])
+    """Point the connection's views at these files."""
+    script = definitions(
+        lambda table: [file_set.folder.address(file.path, connection) for file in file_set.find(table)]
     )
+    try:
+        connection.execute(script)
+    except duckdb.Error as error:
+        raise StoreError(f"Cannot read the stored results: {str(error).splitlines()[0]}. {REPAIR}") from error
 
 
 def definitions(files_of: Callable[[str], list[str]]) -> str:
@@ -48,11 +55,13 @@ def definitions(files_of: Callable[[str], list[str]]) -> str:
 
 
 def _scan(table: str, files: list[str]) -> str:
-    if files:
-        names = ", ".join("'" + name.replace("'", "''") + "'" for name in files)
-        return f"from read_parquet([{names}], hive_partitioning = false)"
+    """The declared columns come first, so one that an older release did not write is there, and null."""
     nulls = ", ".join(f'null::{SQL_TYPES[kind]} as "{name}"' for name, (kind, _) in TABLES[table].columns.items())
-    return f"select {nulls} where false"
+    declared = f"select {nulls} where false"
+    if not files:
+        return declared
+    names = ", ".join("'" + name.replace("'", "''") + "'" for name in files)
+    return f"{declared} union all by name from read_parquet([{names}], hive_partitioning = false)"
 
 
 def _ratio_macros() -> Iterator[str]:

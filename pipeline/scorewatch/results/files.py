@@ -1,4 +1,4 @@
-"""A set of immutable stored files. Workers read and add to a file_set; only a commit makes that visible."""
+"""A set of immutable stored files. Workers read and add to one; only a commit makes that visible."""
 
 from __future__ import annotations
 
@@ -7,25 +7,25 @@ import contextlib
 import datetime as dt
 import json
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct, field
 
-from scorewatch.arrow import to_numpy, to_sheet
 from scorewatch.config.settings import TaskKind
 from scorewatch.errors import StoreError
-from scorewatch.results.tables import TABLES, TEXT, Content, Record
-from scorewatch.sheets import EPOCH, Sheet
+from scorewatch.results.schema import TEXT
+from scorewatch.results.tables import TABLES
 from scorewatch.storage.folder import Folder
 
 Selected: TypeAlias = "Sequence[str | pl.Expr] | None"
 # With no Arrow schema in the file, text reads back as plain text, however it is held here.
 WRITER_OPTIONS = {"write_statistics": ["model", "date"], "write_batch_size": 20_000, "store_schema": False}
+REPAIR = "Restore the store from a backup, or rebuild what can be with `scorewatch run --force`."
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7
 
@@ -38,11 +38,8 @@ class IdSpan(Struct, frozen=True, array_like=True):
     any_text: bool
 
     @classmethod
-    def of(cls, ids: Any) -> IdSpan:
-        number, any_text, limits = ids["number"], ids["text"].null_count < len(ids), np.iinfo(np.int64)
-        if number.null_count == len(ids):
-            return cls(None, None, any_text)
-        return cls(int(to_numpy(number, null=limits.max).min()), int(to_numpy(number, null=limits.min).max()), any_text)
+    def of(cls, ids: pl.DataFrame) -> IdSpan:
+        return cls(*ids.select(pl.min("number"), greatest=pl.max("number"), any_text=pl.count("text") > 0).row(0))
 
 
 class Origin(Struct, frozen=True):
@@ -53,9 +50,17 @@ class Origin(Struct, frozen=True):
     path: str
     version: str
     gone: bool = False
+    # Stores before format 3 lack the rest.
+    location: str = ""  # where the label table is, seen from anywhere
+    size: int = 0
+    modified: float = 0
+    arrival: int = 0  # the commit after which it was copied
+    rows: int = 0  # that it had when it was deleted
 
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
+    """A file's entry in the manifest. A model's files give the first and last of their dates."""
+
     table: str
     path: str
     size: int
@@ -68,14 +73,22 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
 
 
 class FileSet(Struct):
+    """Some files of a store, and the one way to read and write them."""
+
     folder: Folder
     generation: int  # the commit that these files build on
     files: list[StoredFile] = field(default_factory=list)
 
-    def of(self, model: str | None) -> FileSet:
+    def of(self, model: str) -> FileSet:
         """One model's files, and the `settings` table that its rows refer to."""
-        own = [file for file in self.files if file.model == model or file.table == "settings"]
-        return FileSet(self.folder, self.generation, own)
+        return self.of_each([model])[0]
+
+    def of_each(self, models: Sequence[str]) -> list[FileSet]:
+        """The same for many models, in one pass over the files."""
+        shared, own = self.find("settings"), defaultdict(list)
+        for file in self.files:
+            own[file.model].append(file)
+        return [self.with_files(shared + own[model]) for model in models]
 
     def task_kinds(self) -> dict[str, TaskKind]:
         """The kind of task behind each value of a stored `settings` column."""
@@ -83,6 +96,10 @@ class FileSet(Struct):
 
     def empty(self) -> FileSet:
         return FileSet(self.folder, self.generation)
+
+    def with_files(self, files: Sequence[StoredFile]) -> FileSet:
+        """Other files of the same store."""
+        return FileSet(self.folder, self.generation, list(files))
 
     def find(self, table: str) -> list[StoredFile]:
         return [file for file in self.files if file.table == table]
@@ -94,10 +111,12 @@ class FileSet(Struct):
         except (OSError, damage) as error:
             raise StoreError(
                 f"Cannot read the stored table in {self.folder.name(file.path.rpartition('/')[0])}: {error}. "
-                "If a run has just committed, try again; otherwise restore the store from a backup."
+                f"If a run has just committed, try again. Otherwise: {REPAIR}"
             ) from error
 
-    def load(self, files: Sequence[StoredFile], columns: Selected = None, where: pl.Expr | None = None) -> pl.DataFrame:
+    def _load(
+        self, files: Sequence[StoredFile], columns: Selected = None, where: pl.Expr | None = None
+    ) -> pl.DataFrame:
         with self._reading(files[0], pl.exceptions.PolarsError):
             sources: Any = [self.folder.fetch(file.path) for file in files]
             schema = TABLES[files[0].table].schema
@@ -113,27 +132,13 @@ class FileSet(Struct):
         dates: Collection[dt.date] | None = None,
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
+        """A table's rows, by its declared schema: a column that older files lack is null in their rows."""
         if not (holding := self._holding(table, dates)):
             return TABLES[table].frame().select(columns or pl.all())
         if dates and any(inside for _, inside in holding):
             among = pl.col("date").is_in(pl.Series(list(dates)).implode())
             where = among if where is None else among & where
-        return self.load([file for file, _ in holding], columns, where)
-
-    def arrow(self, file: StoredFile, columns: Sequence[str] | None = None, coded: bool = True) -> Any:
-        """A file of an older format may lack some of the columns."""
-        with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
-            footer = pq.read_metadata(handle)
-            texts = set(_repeated_text(file.table) if coded else ()) & set(footer.schema.names)
-            reader = pq.ParquetFile(handle, metadata=footer, read_dictionary=list(texts), pre_buffer=False)
-            return reader.read(columns, use_threads=False)
-
-    def sheets(self, table: str, columns: Sequence[str], dates: Collection[dt.date] | None = None) -> Iterator[Sheet]:
-        """Each whole file that may hold any of the dates."""
-        return (to_sheet(self.arrow(file, columns)) for file, _ in self._holding(table, dates) if file.rows)
-
-    def records(self, table: str) -> list[Record]:
-        return [record for file in self.find(table) for record in self.arrow(file, coded=False).to_pylist()]
+        return self._load([file for file, _ in holding], columns, where)
 
     def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
@@ -148,14 +153,15 @@ class FileSet(Struct):
                     found.append((file, None if len(inside) > (file.last - file.first).days else inside))
         return found
 
-    def add(self, table: str, rows: Content, model: str | None = None, origin: Origin | None = None) -> None:
-        if (content := TABLES[table].arrow(rows)).num_rows or origin:
-            self.write(table, content, model, origin)
+    def add(self, table: str, rows: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
+        """Write the rows, if there are any, to a new file. The copy of a label file is written even if empty."""
+        if rows.height or origin:
+            self.write(table, rows, model, origin)
 
-    def write(self, table: str, content: Any, model: str | None = None, origin: Origin | None = None) -> None:
-        written, of_ids = pa.BufferOutputStream(), "number" in content.column_names
+    def write(self, table: str, rows: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
+        written, of_ids = pa.BufferOutputStream(), "number" in TABLES[table].columns
         pq.write_table(
-            content,
+            TABLES[table].arrow(rows),
             written,
             use_dictionary=[*_repeated_text(table), "bin", "score_low", "score_high"],
             column_encoding={"number": "DELTA_BINARY_PACKED", "text": "DELTA_BYTE_ARRAY"},
@@ -165,25 +171,34 @@ class FileSet(Struct):
         )
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
-        written = memoryview(written.getvalue())
-        self.folder.write(path, written)
-        first = last = None
-        if model is not None:
-            days = to_numpy(content["date"])
-            first, last = (EPOCH + dt.timedelta(int(day)) for day in (days.min(), days.max()))
-        span = IdSpan.of(content) if of_ids else None
-        self.files.append(StoredFile(table, path, len(written), content.num_rows, model, first, last, span, origin))
+        content = memoryview(written.getvalue())
+        self.folder.write(path, content)
+        dates: Any = (None, None) if model is None else (rows["date"].min(), rows["date"].max())
+        span = IdSpan.of(rows) if of_ids else None
+        self.files.append(StoredFile(table, path, len(content), rows.height, model, dates[0], dates[1], span, origin))
 
-    def replace(self, table: str, records: pl.DataFrame | Sequence[Record], model: str | None = None) -> None:
+    def replace(self, table: str, rows: pl.DataFrame, model: str | None = None) -> None:
+        """Replace a model's rows of a table, or those of a table that belongs to no model."""
         self.files = [file for file in self.files if (file.table, file.model) != (table, model)]
-        self.add(table, records if isinstance(records, pl.DataFrame) else TABLES[table].frame(records), model)
+        self.add(table, rows, model)
 
     def drop(self, table: str, dates: Collection[dt.date]) -> None:
         """Rewrite the files that hold any of the dates, without them."""
         for file, inside in self._holding(table, dates):
             self.files.remove(file)
             if inside:
-                self.add(table, self.load([file], where=~pl.col("date").is_in(inside)), file.model)
+                self.add(table, self._load([file], where=~pl.col("date").is_in(inside)), file.model)
+
+    def rewrite_outdated(self, table: str) -> None:
+        """Give the declared columns to the files that were written before the table had them."""
+        for file in self.find(table):
+            if builds_on(file.path) == self.generation:
+                continue
+            with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
+                if pq.read_schema(handle).names == list(TABLES[table].columns):
+                    return  # a commit's files of one table are all alike
+            self.files.remove(file)
+            self.add(table, self._load([file]), file.model)
 
     def compact(self) -> None:
         """Merge one model's small files once there are several: queries pay for each file that they open."""
@@ -197,8 +212,12 @@ class FileSet(Struct):
                 while small and sum(file.size for file in merged) < 8 * SMALL_FILE_BYTES:
                     merged.append(small.pop(0))
                 self.files = [file for file in self.files if file not in merged]
-                content = pa.concat_tables(map(self.arrow, merged), promote_options="default")
-                self.write(table, content.unify_dictionaries(), merged[0].model)
+                self.write(table, self._load(merged), merged[0].model)
+
+
+def builds_on(path: str) -> int:
+    """The commit that was the latest when a stored file was written."""
+    return int(path.rpartition("/")[2].partition("-")[0])
 
 
 def _repeated_text(table: str) -> list[str]:

@@ -1,98 +1,13 @@
 """Every stored table: what a row is, and each column's type and meaning."""
 
-from __future__ import annotations
-
-import datetime as dt
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, TypeAlias
-
-import numpy as np
 import polars as pl
-import pyarrow as pa
-from msgspec import Struct
 
-from scorewatch.arrow import to_arrow
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
-from scorewatch.sheets import EPOCH, Column, Sheet, text_of
+from scorewatch.results.schema import COUNT, DATE, FLAG, NUMBER, SHORT_HASH, SMALL_COUNT, TEXT, TIME, Columns, Table
 
-Record = dict[str, Any]  # a row of a small table, as Python values
-Content: TypeAlias = "pl.DataFrame | Sheet | list[Sheet]"
-Columns = dict[str, tuple[Any, str]]
-TEXT, COUNT, NUMBER, DATE, FLAG = pa.string(), pa.int64(), pa.float64(), pa.date32(), pa.bool_()
-TIME, SMALL_COUNT, SHORT_HASH = pa.timestamp("us"), pa.int16(), pa.int32()
-CODED = pa.dictionary(pa.int32(), TEXT)
 GROUP = ["slice", "slice_value"]
 KEYS = ["model", "date", *GROUP]
 PERIOD_TABLES = {"day": "metrics", "week": "metrics_weekly", "month": "metrics_monthly"}
-
-
-class Table(Struct, frozen=True, dict=True):
-    meaning: str
-    columns: Columns
-    never_null: tuple[str, ...] = ()  # saying so makes a long table quicker to write
-
-    @cached_property
-    def schema(self) -> pl.Schema:
-        return pl.Schema(pa.schema((name, kind) for name, (kind, _) in self.columns.items()))
-
-    def sheet(self, records: Sequence[Record]) -> Sheet:
-        return {name: _column(kind, [one[name] for one in records]) for name, (kind, _) in self.columns.items()}
-
-    def frame(self, records: Sequence[Record] = ()) -> pl.DataFrame:
-        return pl.DataFrame(records, schema=self.schema)
-
-    def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Exactly this table's columns. Those that the frame lacks are null."""
-        given = {column.name: column for column in frame.get_columns()}
-        return pl.DataFrame(
-            given[name].cast(dtype) if name in given else pl.Series(name, dtype=dtype).clear(frame.height)
-            for name, dtype in self.schema.items()
-        )
-
-    def checked(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The declared columns in their order and types. Text may stay an Enum, which is quicker to copy and to write.
-
-        A frame that lacks one is a fault of ours, which would otherwise be stored as a column of nulls.
-        """
-        given = frame.schema
-        if missing := [name for name in self.columns if name not in given]:
-            raise ValueError(f"The rows lack the declared column(s) {missing}. The table is: {self.meaning}")
-        casts = {
-            name: dtype
-            for name, dtype in self.schema.items()
-            if given[name] != dtype and not (dtype == pl.String and given[name] in (pl.Enum, pl.Categorical))
-        }
-        declared = frame[list(self.columns)]
-        return declared.cast(pl.Schema(casts)) if casts else declared
-
-    def arrow(self, rows: Content) -> Any:
-        """The same as an Arrow table. A sheet's text stays a dictionary, which is quicker to copy and to write."""
-        if isinstance(rows, list):
-            return pa.concat_tables(map(self.arrow, rows or [{}]))
-        if not isinstance(rows, dict):
-            table = self.checked(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
-            fields = (field.with_nullable(field.name not in self.never_null) for field in table.schema)
-            return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
-        columns = [
-            to_arrow(rows[name], kind)
-            if name in rows
-            else pa.nulls(len(next(iter(rows.values()), ())), CODED if kind == TEXT else kind)
-            for name, (kind, _) in self.columns.items()
-        ]
-        fields = (
-            pa.field(name, column.type, name not in self.never_null) for name, column in zip(self.columns, columns)
-        )
-        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
-
-
-def _column(kind: Any, values: list[Any]) -> Column:
-    if kind == TEXT:
-        return text_of(values)
-    if kind in (DATE, TIME):
-        start, tick = (EPOCH, dt.timedelta(1)) if kind == DATE else (dt.datetime(1970, 1, 1), dt.timedelta.resolution)
-        values = [value and (value - start) // tick for value in values]
-    return np.array(values, float)  # None becomes NaN, and microseconds are exact until the year 2255
 
 
 def _metrics(*names: str, intervals: bool = False) -> Columns:
@@ -102,6 +17,10 @@ def _metrics(*names: str, intervals: bool = False) -> Columns:
         if intervals and METRICS[name].interval:
             columns |= _bounds(name, "95% interval")
     return columns
+
+
+def _state(**kinds: pl.DataType) -> Columns:
+    return {name: (kind, "") for name, kind in kinds.items()}
 
 
 def _bounds(name: str, of: str) -> Columns:
@@ -306,17 +225,34 @@ TABLES = {
     ),
     "_files": Table(
         "The partitions within each input file whose path does not tell.",
-        {"path": (TEXT, ""), "version": (TEXT, ""), **_PARTITION},
+        _state(path=TEXT, version=TEXT, model=TEXT, date=DATE, n_rows=COUNT),
     ),
-    "_eroded": Table("The partitions whose input has been deleted, wholly or in part.", _PARTITION),
+    "_inputs": Table(
+        "What each date was computed from: see `InputRecord`.",
+        _PARTITION
+        | _state(files=TEXT, checksum=COUNT, rows_before=COUNT, checksum_before=COUNT)
+        | _state(loss=TEXT, loss_seen_in=TEXT, rows_left=COUNT, damaged=FLAG),
+    ),
+    "_periods": Table(
+        "What each week and month was made from: see `PeriodRecord`.",
+        _state(model=TEXT, period=TEXT, date=DATE, made_from=TEXT, from_rows=FLAG, pruned=TEXT),
+    ),
+    "_models": Table(
+        "How far each model has been reviewed: see `ModelRecord`.",
+        _state(model=TEXT, baseline_digest=TEXT, alerts_digest=TEXT, changed_since=DATE)
+        | _state(latest_date=DATE, latest_arrived_at=TIME, days_behind=COUNT),
+    ),
+    "_eroded": Table("Up to format 2: the partitions that had lost input.", _PARTITION),
     "_ids": Table("The ids of each date, to tell which dates a new label touches.", _PARTITION | _IDS),
     "_labels": Table("A copy of each label file.", _IDS | {"model": (TEXT, ""), "label": (TEXT, ""), "at": (TIME, "")}),
     "_shares": Table(
-        "The share of each group's rows at the baseline's landmarks, which is what drift alerts watch.",
+        "The share of each group's rows at the baseline's quantiles, which is what drift alerts watch.",
         _KEYS
         | {"feature": (TEXT, ""), "size": (NUMBER, ""), "categories": (TEXT, "")}
         | dict.fromkeys(SHARES, (NUMBER, "")),
     ),
     "_outbox": Table("Alerts that the webhook has yet to accept.", _PARTITION | {"alert": (TEXT, "")}),
 }
+# What evaluating a date yields. When a date is computed again, its rows in these tables are replaced.
+DAILY = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts", "_ids")
 PUBLIC = [name for name in TABLES if not name.startswith("_")]

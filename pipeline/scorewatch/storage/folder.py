@@ -9,6 +9,8 @@ MANIFEST = "manifest.json"
 
 
 class Entry(NamedTuple):
+    """A file in a listing."""
+
     path: str  # relative, with forward slashes. A folder that was not entered ends in one
     size: int = 0
     version: str = ""  # changes whenever the bytes do
@@ -17,6 +19,10 @@ class Entry(NamedTuple):
 
 
 class Folder(Protocol):
+    """A local folder, or a prefix in an object store."""
+
+    manifest_path: str  # where `publish` puts the manifest
+
     def name(self, path: str = "") -> str:
         """How to speak of a file in a message."""
 

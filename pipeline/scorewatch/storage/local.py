@@ -28,6 +28,10 @@ GENERATION_NAME = re.compile(r"\d{8}-[0-9a-f]{12}")
 
 
 class LocalFolder:
+    """A `Folder` on a disk, whose last commit any engine finds under `current`."""
+
+    manifest_path = f"current/{MANIFEST}"
+
     def __init__(self, root: Path) -> None:
         self._shown = str(root)
         self._root = root.absolute()  # a Dask worker has a working folder of its own
@@ -120,24 +124,18 @@ class LocalFolder:
             yield True
 
     def manifest(self) -> tuple[bytes, str] | None:
-        current = self._root / "current"
-        if not os.path.lexists(current):
-            if any(
-                not (home / "next").is_symlink()
-                for home in self._root.glob("generations/*")
-                if (home / MANIFEST).exists()
-            ):
-                raise OSError("`current` is missing. Link it to the newest folder in `generations` again")
+        try:
+            return (self._root / self.manifest_path).read_bytes(), ""
+        except FileNotFoundError:
             return None
-        return (current / MANIFEST).read_bytes(), ""
 
     def publish(self, manifest: bytes, token: str | None, generation: int, visible: dict[str, str]) -> str:
         """`current` is a symlink to a folder of hard links, so that every table changes in one rename."""
         generations, current = self._root / "generations", self._root / "current"
         home = generations / f"{generation:08}-{uuid.uuid4().hex[:12]}"
         data, tables = self._root / "data", {name.partition("/")[0] for name in visible}
-        for table in tables:
-            (home / table).mkdir(parents=True)
+        for folder in (data, home, *(home / table for table in tables)):
+            folder.mkdir(parents=True, exist_ok=True)
         for name, path in visible.items():
             os.link(self._full(path), f"{home}/{name}")
         (home / "next").symlink_to(home.relative_to(self._root))  # while this is here, the folder is uncommitted
@@ -154,7 +152,7 @@ class LocalFolder:
             ]
         )
         if current.is_dir() and not current.is_symlink():  # a copy of the store that followed the link
-            current.rename(generations / f"{generation - 1:08}-{uuid.uuid4().hex[:12]}")
+            current.rename(generations / f"{max(generation - 1, 0):08}-{uuid.uuid4().hex[:12]}")
         (home / "next").replace(current)
         _sync([self._root])
         ours = sorted(path for path in generations.iterdir() if GENERATION_NAME.fullmatch(path.name) and path != home)

@@ -1,7 +1,5 @@
 """The work that `run` hands to workers: write a task's tables, then fold one model's new files into its old ones."""
 
-from __future__ import annotations
-
 import datetime as dt
 from typing import Any
 
@@ -14,14 +12,15 @@ from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.periods import StalePeriod
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit
+from scorewatch.metrics.results import enum_of
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.files import FileSet, StoredFile
-from scorewatch.results.tables import KEYS, PERIOD_TABLES
-
-DAILY_TABLES = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts")
+from scorewatch.results.tables import DAILY, KEYS, PERIOD_TABLES
 
 
 class Written(Struct):
+    """The files that a task wrote, and what became of each of its units."""
+
     files: list[StoredFile]
     counts: dict[int, dict[str, Any]]
     faults: dict[int, Fault]
@@ -29,27 +28,27 @@ class Written(Struct):
 
 
 def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
+    """Evaluate a task, and write each model's rows to new files."""
     file_set, period = file_set.empty(), task.units[0].period
-    models = pl.Series(
-        [unit.model for unit in task.units], dtype=pl.Enum({unit.model: None for unit in task.units}.keys())
-    )
-    units = pl.DataFrame({"model": models, "date": [unit.date for unit in task.units]})
+    models = pl.Series([unit.model for unit in task.units])
+    units = pl.DataFrame({"model": models.cast(enum_of(models)), "date": [unit.date for unit in task.units]})
 
     def write(table: str, rows: pl.DataFrame) -> None:
-        by_model = rows.partition_by("model") if models.n_unique() > 1 else [rows]
-        for own in filter(len, by_model):
+        for own in filter(len, rows.partition_by("model") if models.n_unique() > 1 else [rows]):
             file_set.add(table, own, own["model"][0])
 
-    def index(ids: pl.DataFrame) -> None:
+    def write_ids(ids: pl.DataFrame) -> None:
         write("_ids", ids.hstack(units[ids["unit"]]))
 
-    result = evaluate_task(task, detail=period == "day", on_ids=index if period == "day" else None)
+    result = evaluate_task(task, detail=period == "day", on_ids=write_ids if period == "day" else None)
     for table, rows in result.tables.items():
         write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
     return Written(file_set.files, result.counts, result.faults, result.remarks)
 
 
-class Settlement(Struct):
+class ModelUpdate(Struct):
+    """All that one commit changes in one model's results."""
+
     model: str
     file_set: FileSet  # the model's files so far
     run_id: str
@@ -57,35 +56,34 @@ class Settlement(Struct):
     fresh: list[StoredFile] = field(default_factory=list)
     computed: list[Unit] = field(default_factory=list)
     failed: list[dt.date] = field(default_factory=list)
-    pooled: list[StalePeriod] = field(default_factory=list)
+    pooled: list[StalePeriod] = field(default_factory=list)  # periods to make from stored counts
     review: Review | None = None
 
 
-def settle(work: Settlement) -> tuple[list[StoredFile], Reviewed]:
+def apply_update(update: ModelUpdate) -> tuple[list[StoredFile], Reviewed | None]:
     """The model's files from now on, and what its review found."""
-    file_set = FileSet(work.file_set.folder, work.file_set.generation, list(work.file_set.files))
-    fresh = FileSet(file_set.folder, file_set.generation, list(work.fresh))
+    file_set, fresh = update.file_set.with_files(update.file_set.files), update.file_set.with_files(update.fresh)
+    if undeclared := {file.table for file in fresh.files} - {*DAILY, *PERIOD_TABLES.values()}:
+        raise ValueError(f"Nothing would commit the table(s) {sorted(undeclared)}. List them in DAILY.")
+    fresh.drop("_ids", update.failed)  # ids are written as they are read, before a date is known to fail
     for period, table in PERIOD_TABLES.items():
-        units = [unit for unit in work.computed if unit.period == period]
-        if pooled := [stale for stale in work.pooled if stale.unit.period == period]:
+        units = [unit for unit in update.computed if unit.period == period]
+        if pooled := [stale for stale in update.pooled if stale.unit.period == period]:
             from scorewatch.job.pooling import from_stored  # DuckDB is slow to import, and seldom needed here
 
-            fresh.add(table, pl.concat([from_stored(file_set, stale) for stale in pooled]), work.model)
+            fresh.add(table, pl.concat([from_stored(file_set, stale) for stale in pooled]), update.model)
             units += [stale.unit for stale in pooled]
-        if not units:
-            continue
-        reasons = {unit.date: unit.reason for unit in units if unit.date}
-        _restate(file_set, fresh, period, {date: why for date, why in reasons.items() if why != "new"}, work)
-        for name in (*DAILY_TABLES, "_ids") if period == "day" else (table,):
-            file_set.drop(name, [date for date, why in reasons.items() if why != "new"])
+        again = {unit.date: unit.reason for unit in units if unit.date and unit.reason != "new"}
+        _restate(file_set, fresh, period, again, update)
+        for name in DAILY if period == "day" else (table,):
+            file_set.drop(name, again)
             file_set.files += fresh.find(name)
-    file_set.drop("_ids", work.failed)  # they are read again until they succeed
-    raised = review(file_set, work.review) if work.review else Reviewed(pl.DataFrame(), pl.DataFrame(), [])
+    reviewed = review(file_set, update.review) if update.review else None
     file_set.compact()
-    return file_set.files, raised
+    return file_set.files, reviewed
 
 
-def _restate(file_set: FileSet, fresh: FileSet, period: str, reasons: dict[dt.date, str], work: Settlement) -> None:
+def _restate(file_set: FileSet, fresh: FileSet, period: str, reasons: dict[dt.date, str], update: ModelUpdate) -> None:
     table = PERIOD_TABLES[period]
     columns = [*KEYS, *restatements.OVERALL]
     if not reasons or not (old := file_set.read(table, columns, reasons)).height:
@@ -94,7 +92,7 @@ def _restate(file_set: FileSet, fresh: FileSet, period: str, reasons: dict[dt.da
     changed = restatements.changes(old, new).with_columns(
         period=pl.lit(period),
         reason=pl.col("date").replace_strict(reasons, return_dtype=pl.String),
-        restated_at=pl.lit(work.now),
-        run_id=pl.lit(work.run_id),
+        restated_at=pl.lit(update.now),
+        run_id=pl.lit(update.run_id),
     )
-    file_set.add("restatements", changed, work.model)
+    file_set.add("restatements", changed, update.model)
