@@ -152,6 +152,14 @@ def test_every_type_at_its_extremes_can_be_written_in_every_format(capfd):
     assert pl.read_parquet("all.parquet").shape == rows.shape
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:100])])
+def test_a_damaged_stored_file_is_named_with_the_way_on(ask, damage):
+    file = next(Path("results/data/metrics").iterdir())
+    damage(file)
+    with pytest.raises(scorewatch.StoreError, match=f"{file.name}.*run --force"):
+        ask("select sum(n) from metrics")
+
+
 def test_formats_files_and_errors(ask):
     query = """select date, sum(n) as n, 'nan'::double as x, '=cmd()' as "@t",
         '-1' as s, interval 1 day as i, [1] as l from metrics where slice = 'all' group by 1 order by 1 limit 1"""

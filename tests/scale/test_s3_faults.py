@@ -252,6 +252,22 @@ def test_a_commit_that_cannot_be_confirmed_is_not_called_dropped(proxy, bucket, 
         folder.publish(b"ours", None, 1, {})
 
 
+def test_a_run_passes_on_that_its_commit_is_unconfirmed(proxy):
+    def handle(request, forward):
+        if not is_commit(request):
+            return forward()
+        forward()
+        proxy.handle = lambda request, forward: refusal(403, "AccessDenied")
+        return None
+
+    scorewatch.run(proxy.places, threshold=0.9)
+    proxy.handle = handle
+    with pytest.raises(StoreError, match="did not confirm"):
+        scorewatch.run(proxy.places)
+    proxy.handle = lambda request, forward: forward()
+    assert not scorewatch.run(proxy.places).computed
+
+
 @pytest.mark.parametrize(
     ("name", "log"),
     [("Delta", "_delta_log/00000000000000000000.json"), ("Iceberg", "metadata/00001-a.metadata.json")],

@@ -13,8 +13,10 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from scorewatch.errors import ScorewatchError, UsageError
+from scorewatch.errors import ScorewatchError, StoreError, UsageError
 from scorewatch.results.answers import frame_of
+from scorewatch.results.files import REPAIR
+from scorewatch.results.store import OUR_FILE
 
 # What these kinds change lives in the connection's memory. MULTI is a PIVOT that must first find its columns.
 HARMLESS_KINDS = {"SELECT", "MULTI", "CREATE", "CREATE_FUNC", "INSERT", "UPDATE", "DELETE", "TRANSACTION"}
@@ -42,9 +44,12 @@ def answer(connection: duckdb.DuckDBPyConnection, script: str) -> pl.DataFrame |
             _refuse_writes(connection, text)
             result = connection.sql(text)
         return None if result is None else frame_of(connection, result)
-    except duckdb.IOException as error:
-        raise ScorewatchError(str(error)) from error
     except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]  # Later lines quote the query.
+        if OUR_FILE.search(cause):
+            raise StoreError(f"Cannot read the stored results: {cause}. {REPAIR}") from error
+        if isinstance(error, duckdb.IOException):
+            raise ScorewatchError(str(error)) from error
         raise UsageError(f"{error}\n`scorewatch sql --list` shows the tables and macros.") from error
 
 
