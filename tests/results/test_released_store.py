@@ -12,7 +12,7 @@ from scorewatch.results.tables import PUBLIC
 from support import day, predictions, put, same_frames, same_stores, stored
 
 STORED = 17
-IDS = {"0.1.0": pl.col("id"), "0.2.0": pl.format("u-{}", "id")}
+IDS = {"0.1.0": pl.col("id"), "0.2.0": pl.format("u-{}", "id"), "0.3.0": pl.format("v-{}", "id")}
 pytestmark = pytest.mark.parametrize("version", IDS)
 CONFIG = {
     "input": "predictions",

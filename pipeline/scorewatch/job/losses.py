@@ -6,7 +6,6 @@ so it makes no difference which states came between. It never reads the clock.
 """
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -169,10 +168,7 @@ class LossRule:
         by_age = sorted(changes.kept, key=lambda source: (changes.kept[source].arrival, source.modified, source.path))
         parts = self._reader.each(partition, by_age)
         lost = Contents(self._counted_rows(partition), stored.checksum or 0) - sum(parts, Contents())
-        rows_by_arrival = Counter[int]()
-        for source, part in zip(by_age, parts):
-            rows_by_arrival[changes.kept[source].arrival] += part.rows
-        if max(gone) < min(kept) and rows_by_arrival[min(kept)] == lost.rows:
+        if len(kept) == 1 and max(gone) < min(kept) and lost.rows == sum(part.rows for part in parts):
             return True  # an overwrite wrote as many rows again before it deleted the old ones
         # A compaction's files are written one after another, so some run of files holds the very rows that went.
         running = set(itertools.accumulate(parts, initial=Contents()))
