@@ -6,7 +6,7 @@ from scorewatch.errors import InputError, ScorewatchError, StoreError, UsageErro
 from scorewatch.version import __version__
 
 if TYPE_CHECKING:
-    from scorewatch.api import alerts, backtest, check, compare, connect, evaluate, explain, prune, run, status
+    from scorewatch.api import alerts, backtest, check, compare, connect, evaluate, explain, prune, run, status, verify
 
 __all__ = [
     "InputError",
@@ -24,6 +24,7 @@ __all__ = [
     "prune",
     "run",
     "status",
+    "verify",
 ]
 
 

@@ -98,6 +98,18 @@ def status(
     return status.status(load(config, **settings), selection(first, last, models))
 
 
+def verify(
+    config: ConfigSource = None, *, first: Date = None, last: Date = None, models: Models = None, **settings: Any
+) -> pl.DataFrame:
+    """The stored figures that differ from what plain SQL makes of the input. Bad input raises `InputError`."""
+    from scorewatch.job import verify
+
+    differences, problems = verify.verify(load(config, **settings), selection(first, last, models))
+    if problems:
+        raise InputError("\n".join(problems))
+    return differences
+
+
 def alerts(
     config: ConfigSource = None, *, first: Date = None, last: Date = None, models: Models = None, **settings: Any
 ) -> pl.DataFrame:

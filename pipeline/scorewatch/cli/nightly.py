@@ -91,6 +91,33 @@ def status(
     output.emit(rows, style, pretty=lambda: summaries.print_status(rows))
 
 
+@with_flags("input", "output")
+def verify(
+    flags: Flags, first: First = None, last: Last = None, models: Models = None, style: FormatOption = Format.table
+) -> None:
+    """Recompute the stored figures in plain SQL, and list those that differ.
+
+    It checks each group's counts, log loss and ROC AUC, and exits with 3 if any differs.
+
+    \b
+    Example:
+      scorewatch verify --model fraud --from 2026-02-20
+    """
+    from scorewatch import api
+    from scorewatch.cli import output
+    from scorewatch.config.load import load
+    from scorewatch.job.verify import verify
+
+    differences, problems = verify(load(flags.pop("config"), **flags), api.selection(first, last, models))
+    output.emit(differences, style, pretty=None if differences.height else lambda: print("No figure differs."))
+    terminal.fail_on(problems)
+    if differences.height:
+        log.warning(
+            "%d figure(s) differ. If the input has changed, `scorewatch run` restates them.", differences.height
+        )
+        raise typer.Exit(3)
+
+
 @with_flags("output")
 def prune(
     flags: Flags,

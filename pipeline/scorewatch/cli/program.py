@@ -16,7 +16,7 @@ COMMANDS = {
     **dict.fromkeys(["sql", "views"], "querying"),
     "compare": "evaluating",
     **dict.fromkeys(["check", "alerts", "explain", "backtest", "report"], "monitoring"),
-    "prune": "nightly",
+    **dict.fromkeys(["verify", "prune"], "nightly"),
 }
 
 
@@ -51,7 +51,7 @@ def about(
     """Exact metrics, drift and quiet alerts for classifiers in production.
 
     Exit codes: 0 done; 1 some input could not be evaluated; 2 wrong usage or config;
-    3 a gate failed or an alert is new.
+    3 a gate failed, an alert is new or a stored figure differs.
 
     \b
     Example:

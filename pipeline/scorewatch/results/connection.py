@@ -28,10 +28,15 @@ SQL_TYPES = {
 }
 
 
+def in_memory(**settings: str | int) -> duckdb.DuckDBPyConnection:
+    """An empty database that downloads nothing, and spills to the temporary folder."""
+    spill = f"{tempfile.gettempdir()}/scorewatch-{uuid.uuid4().hex}"  # made only if needed
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings})
+
+
 def connect_to(file_set: FileSet) -> duckdb.DuckDBPyConnection:
     """The views name their files one by one, so all that the connection answers is from one commit."""
-    spill = f"{tempfile.gettempdir()}/scorewatch-{uuid.uuid4().hex}"  # made only if needed
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
+    connection = in_memory()
     connection.execute("set TimeZone = 'UTC'; set parquet_metadata_cache = true")
     show(connection, file_set)
     return connection
