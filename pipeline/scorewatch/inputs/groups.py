@@ -64,18 +64,21 @@ class Slicing:
         table[used] = np.fromiter(numbers, table.dtype)
         return Coded(codes, range(len(table))).mapped(table, table.dtype)
 
-    def names(self) -> pl.DataFrame:
-        """The unit, slice and slice_value of each group, in the order of their numbers."""
+    def members(self) -> tuple[Array, list[str | None]]:
+        """The unit and the slice_value of each group, in the order of their numbers."""
         order = np.fromiter(itertools.chain(*(known.values() for known in self._numbers)), np.intp).argsort()
-        names = {
-            "unit": np.arange(self.units, dtype=np.uint32).repeat(list(map(len, self._numbers))),
-            "slice": pl.Series([self.name] * len(order), dtype=pl.String),
-            "slice_value": pl.Series(list(itertools.chain(*self._numbers)), dtype=pl.String),
-        }
-        return pl.DataFrame(names)[order]
+        units = np.arange(self.units, dtype=np.uint32).repeat(list(map(len, self._numbers)))
+        return units.take(order), Coded(order, list(itertools.chain(*self._numbers))).tolist()
 
 
 def groups_of(slicings: Sequence[Slicing]) -> Groups:
     """The groups that the slicings have met so far."""
+    units, values = zip(*(slicing.members() for slicing in slicings))
     sizes = {slicing.column: len(slicing) for slicing in slicings}
-    return Groups(sizes, pl.concat(slicing.names() for slicing in slicings).rechunk())
+    slicing_of_group = np.arange(len(sizes), dtype=np.uint32).repeat(list(sizes.values()))
+    names = [
+        pl.Series("unit", np.concatenate(units)),
+        pl.Series("slice", [slicing.name for slicing in slicings]).gather(slicing_of_group),
+        pl.Series("slice_value", list(itertools.chain(*values)), pl.String),
+    ]
+    return Groups(sizes, pl.DataFrame(names))

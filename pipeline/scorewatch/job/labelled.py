@@ -26,7 +26,7 @@ class LabelledRows(Struct):
     rows: Spool
     groups: Groups
     classes: Classes
-    categories: dict[str, pl.Series]  # for each `category:` column
+    categories: dict[str, list[str | None]]  # for each `category:` column
     faults: dict[int, Fault]  # by unit. Some rows of such a unit may be in the spool, and mean nothing
     remarks: Remarks
 
@@ -45,8 +45,9 @@ def labelled_rows(
     noted = _check_labels(task, scan, scratch)
     if len(scan.faults) == len(task.units):
         spool = Spool(scratch)
-    categories = {CATEGORY + name: slicing.names()["slice_value"] for name, slicing in scan.categories.items()}
-    categories.setdefault(PREDICTED_CLASS, pl.Series(list(settings.classes), dtype=pl.String))
+    categories = {CATEGORY + name: slicing.members()[1] for name, slicing in scan.categories.items()}
+    if settings.classes:
+        categories[PREDICTED_CLASS] = list(settings.classes)
     remarks = Remarks(scan.missing, join.conflicts, join.examples, noted)
     return LabelledRows(spool, groups_of(scan.slicings), scan.classes, categories, scan.faults, remarks)
 

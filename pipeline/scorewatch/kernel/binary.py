@@ -10,7 +10,7 @@ import numpy as np
 
 from scorewatch.arrays import Array
 from scorewatch.budget import in_threads
-from scorewatch.kernel.bins import bin_counts, bin_numbers, bin_totals, unlabelled_bins
+from scorewatch.kernel.bins import bin_counts, bin_numbers, bin_totals, unlabelled_bins, with_edges
 from scorewatch.kernel.columns import Columns, Request, drained, keep, length
 from scorewatch.kernel.cuts import float_widths
 from scorewatch.kernel.means import CELLS, ScoreRanges, mean_sums
@@ -51,7 +51,7 @@ def sums(batches: Iterable[Columns], request: Request) -> dict[str, Columns]:
         cells = totals.sums.pop("at_thresholds").reshape(-1, len(CELLS))
         found["thresholds"] = _long(len(request.groups), threshold=thresholds) | dict(zip(CELLS, cells.T))
     if request.detail:
-        found |= {"bins": bins.columns(), **_of_each_class(totals.sums)}
+        found |= {"bins": with_edges(bins.columns(), settings.raw), **_of_each_class(totals.sums)}
     return found | {"groups": totals.columns()}
 
 

@@ -23,6 +23,11 @@ def bin_totals() -> KeyedTotals:
     return KeyedTotals(BIN_SUMS, lambda bins: bins["group"].astype(np.int64) * 2**16 - bins["bin"])
 
 
+def with_edges(bins: Columns, raw: bool) -> Columns:
+    edges, number = score_edges(raw), bins["bin"].astype(np.intp)
+    return bins | {"score_low": gather(edges, number), "score_high": gather(edges[1:], number)}
+
+
 def bin_numbers(rows: Columns, raw: bool, score_bits: set[int]) -> Array:
     return range_numbers(rows, score_edges(raw)[1:], score_bits)
 

@@ -1,6 +1,7 @@
 """Figures that every kind of task derives alike."""
 
 import math
+from functools import cache
 
 import polars as pl
 
@@ -8,6 +9,7 @@ from scorewatch.metrics import notes
 from scorewatch.metrics.catalogue import COUNTS, ratio
 
 Frames = dict[str, pl.DataFrame]
+NULL = pl.lit(None, pl.Float64)  # a figure that this kind of task, or these settings, do not have
 
 
 def nonzero(value: pl.Expr) -> pl.Expr:
@@ -49,16 +51,17 @@ def ranking_metrics() -> dict[str, pl.Expr]:
 
 def class_metrics(classes: pl.DataFrame) -> pl.DataFrame:
     """Add the figures of each class against the rest to its counts and ranking sums."""
-    return classes.with_columns(
-        *map(ratio, ("precision", "recall", "f1")),
-        notes.note(notes.of_class()),
-        support=pl.col("tp") + pl.col("fn"),
-        **ranking_metrics(),
-    )
+    return classes.with_columns(**_class_figures())
+
+
+@cache
+def _class_figures() -> dict[str, pl.Expr]:
+    ratios = {name: ratio(name) for name in ("precision", "recall", "f1")}
+    return {"support": pl.col("tp") + pl.col("fn"), **ratios, **ranking_metrics(), "note": notes.note(notes.of_class())}
 
 
 def nulls(*names: str) -> list[pl.Expr]:
-    return [pl.lit(None, pl.Float64).alias(name) for name in names]
+    return [NULL.alias(name) for name in names]
 
 
 def without_nan(frame: pl.DataFrame) -> pl.DataFrame:

@@ -4,6 +4,8 @@ import polars as pl
 
 from scorewatch.metrics.catalogue import Z95
 
+# For each share: the weight of its hits and of its misses, then the sum of the squared weights of each.
+Shares = dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, pl.Expr]]
 ONE_ROW_ROUNDING = 1e-9  # for a single row, the squared weight and the sum of squares differ by less than this share
 
 
@@ -31,11 +33,10 @@ def auc_bounds() -> dict[str, pl.Expr]:
     return {"roc_auc_low": (auc - reach).clip(lower_bound=0), "roc_auc_high": (auc + reach).clip(upper_bound=1)}
 
 
-def with_wilson(frame: pl.DataFrame, shares: dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, pl.Expr]]) -> pl.DataFrame:
-    """Add NAME_low and NAME_high: Wilson's interval for each weighted share, or null where it has no weight.
+def wilson_steps(shares: Shares) -> list[dict[str, pl.Expr]]:
+    """Columns to add in three steps. The last has NAME_low and NAME_high for each share, null if it has no weight.
 
-    A share is given as the weight of its hits and of its misses, then the sum of the squared weights of each. Its
-    sample size is the one whose binomial variance equals the share's own.
+    The interval is Wilson's, at the sample size whose binomial variance equals the weighted share's own.
     """
     # Each step is stored as a column, since Polars would evaluate a shared expression at each of its uses.
     shares_and_pulls, reaches, bounds = {}, {}, {}
@@ -47,9 +48,15 @@ def with_wilson(frame: pl.DataFrame, shares: dict[str, tuple[pl.Expr, pl.Expr, p
             .then(hit_squares * misses / hits + miss_squares * hits / misses)
             .otherwise(hit_squares + miss_squares)
         )
-        shares_and_pulls[f"_{name}_share"] = (hits / total).fill_nan(None)
+        shares_and_pulls[f"_{name}_share"] = hits / pl.when(total > 0).then(total)
         shares_and_pulls[f"_{name}_pull"] = Z95**2 * squares / total**2
         reaches[f"_{name}_reach"] = (pull * (share * (1 - share) + pull / 4)).sqrt()
         bounds[f"{name}_low"] = pl.when(share == 0).then(0.0).otherwise((share + pull / 2 - reach) / (1 + pull))
         bounds[f"{name}_high"] = pl.when(share == 1).then(1.0).otherwise((share + pull / 2 + reach) / (1 + pull))
-    return frame.hstack(frame.select(**shares_and_pulls).with_columns(**reaches).select(**bounds))
+    return [shares_and_pulls, reaches, bounds]
+
+
+def with_wilson(frame: pl.DataFrame, shares: Shares) -> pl.DataFrame:
+    """Add NAME_low and NAME_high: Wilson's interval for each weighted share."""
+    first, second, bounds = wilson_steps(shares)
+    return frame.hstack(frame.select(**first).with_columns(**second).select(**bounds))

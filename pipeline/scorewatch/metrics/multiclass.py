@@ -5,7 +5,7 @@ import polars as pl
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import common, intervals, notes
 from scorewatch.metrics.catalogue import COUNTS, METRICS
-from scorewatch.metrics.common import Frames, at_most_one, effective_rows, nonzero, nulls
+from scorewatch.metrics.common import NULL, Frames, at_most_one, effective_rows, nonzero, nulls
 
 CLASSES_NAMED = 5  # in one note
 AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
@@ -31,7 +31,7 @@ def tables(sums: Frames, settings: Settings) -> Frames:
     )
     frame = sums["groups"].hstack(by_class.drop("group")).hstack(overall_metrics(classes).drop("group"))
     tp, fn, tp2, fn2 = map(pl.col, ("tp", "fn", "tp_squares", "fn_squares"))
-    probability_weight = pl.lit(None, pl.Float64) if settings.raw else nonzero(weight)
+    probability_weight = NULL if settings.raw else nonzero(weight)
     frame = intervals.with_wilson(frame, {"accuracy": (tp, fn, tp2, fn2)}).with_columns(
         at_most_one(pl.col("roc_auc_ovo")), pl.col("log_loss", "brier") / probability_weight, **common.row_counts()
     )

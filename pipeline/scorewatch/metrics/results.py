@@ -12,18 +12,18 @@ from scorewatch.rows import CATEGORY, NUMBER
 _TABLES = {TaskKind.BINARY: binary.tables, TaskKind.MULTICLASS: multiclass.tables}
 
 
-def result_tables(sums: Frames, settings: Settings, categories: Mapping[str, pl.Series]) -> Frames:
+def result_tables(sums: Frames, settings: Settings, categories: Mapping[str, list[str | None]]) -> Frames:
     """The stored tables, with a number for each `group` and class in place of its name.
 
     `categories` has the values of each categorical feature's column, in the order of their numbers.
     """
     tables = _TABLES[settings.kind](sums, settings)
-    tables["metrics"] = tables["metrics"].with_columns(
+    tables["metrics"] = without_nan(tables["metrics"]).with_columns(
         *nulls("roc_auc_error"), score_type=pl.lit(settings.score_type), settings=pl.lit(settings.id)
     )
     if features := {name: counts for name, counts in sums.items() if name.startswith((NUMBER, CATEGORY))}:
         tables["feature_counts"] = _feature_counts(features, categories)
-    return {name: without_nan(table) for name, table in tables.items()}
+    return tables
 
 
 def enum_of(texts: Iterable[str | None]) -> pl.Enum:
@@ -31,17 +31,20 @@ def enum_of(texts: Iterable[str | None]) -> pl.Enum:
     return pl.Enum(pl.Series(values=texts, dtype=pl.String).drop_nulls().unique(maintain_order=True))
 
 
-def _feature_counts(features: Frames, categories: Mapping[str, pl.Series]) -> pl.DataFrame:
+def _feature_counts(features: Frames, categories: Mapping[str, list[str | None]]) -> pl.DataFrame:
     names = {column: column.partition(":")[2] for column in features}
     feature_type = enum_of(list(names.values()))
-    category_type = enum_of(pl.concat([pl.Series(dtype=pl.String), *categories.values()]))
+    category_type = enum_of([value for values in categories.values() for value in values])
     frames = []
     for column, counts in features.items():
         if column.startswith(NUMBER):
-            values = [pl.lit(None, category_type).alias("category"), pl.col("value_low", "value_high")]
-            values.append((pl.col("total") / pl.col("n")).alias("mean"))
+            # The bin that counts the nulls has NaN for its edges and its total.
+            numbers = [pl.col("value_low", "value_high"), (pl.col("total") / pl.col("n")).alias("mean")]
+            values = [pl.lit(None, category_type).alias("category"), *(number.fill_nan(None) for number in numbers)]
         else:
-            values = [pl.lit(categories[column].cast(category_type).gather(counts["code"])).alias("category")]
+            values = [
+                pl.lit(pl.Series(categories[column], dtype=category_type).gather(counts["code"])).alias("category")
+            ]
             values += nulls("value_low", "value_high", "mean")
         frames.append(counts.select("group", "n", "weight", *values, feature=pl.lit(names[column], feature_type)))
     return pl.concat(frames)
