@@ -79,7 +79,10 @@ class Batch(Struct, frozen=True, dict=True):
         """A column as an Enum of its text, or of as what each text means."""
         column = self.coded(name)
         distinct = pl.Series(list(map(meaning, column.values)) if meaning else column.values, dtype=pl.String)
-        return distinct.cast(pl.Enum(distinct.drop_nulls().unique())).gather(column.codes)
+        distinct = distinct.cast(pl.Enum(distinct.drop_nulls().unique()))
+        if distinct.n_unique() == 1:  # as for a column that is absent. Repeating is quicker than gathering
+            return distinct.new_from_index(0, len(self))
+        return distinct.gather(column.codes)
 
 
 def _filtered(table: Any, mask: Array) -> Any:

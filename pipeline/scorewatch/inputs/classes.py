@@ -48,12 +48,11 @@ class Classes:
 
     def number_late(self, labels: pl.Series, unit: pl.Series, file: str) -> pl.Series:
         """The same for labels that were joined from one file of a label table. They are Categorical, and never null."""
-        distinct = labels.unique()
-        values: list[str | None] = [None] * (max(distinct.to_physical()) + 1)
-        for code, text in zip(distinct.to_physical(), distinct):
-            values[code] = text
+        codes = labels.to_physical().to_numpy()
+        a_row_of_each = np.zeros(codes.max() + 1, np.uint32)
+        a_row_of_each[codes] = np.arange(len(codes), dtype=np.uint32)
         files = Coded(np.zeros(len(unit), np.uint8), [file])
-        return pl.Series(self.number(Coded(labels.to_physical().to_numpy(), values), unit.to_numpy(), files))
+        return pl.Series(self.number(Coded(codes, labels.gather(a_row_of_each).to_list()), unit.to_numpy(), files))
 
     def _number(self, name: str | None) -> int:
         if name is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 from unicodedata import normalize
 
@@ -40,7 +41,7 @@ def series_of(column: Any) -> pl.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal256(column.type):
         return _without_zeros(series_of(column.cast(pa.string())))
-    return pl.Series(_as_utf8(column) if column.type in TEXT_TYPES else column)
+    return _to_series(_as_utf8(column) if column.type in TEXT_TYPES else column)
 
 
 def spelt(series: pl.Series) -> pl.Series:
@@ -77,9 +78,9 @@ def coded(column: Any) -> Text:
         if kind.index_type != pa.int32():  # several files' values together may outgrow a narrow index
             column = column.cast(pa.dictionary(pa.int32(), kind.value_type))
         array = column.combine_chunks()
-        return _with_null(pl.Series(array.indices), _texts(array.dictionary))
+        return _with_null(_to_series(array.indices), _texts(array.dictionary))
     if pa.types.is_boolean(kind):
-        return _with_null(pl.Series(column).cast(pl.UInt8), ["false", "true"])
+        return _with_null(_to_series(column).cast(pl.UInt8), ["false", "true"])
     if pa.types.is_integer(kind):
         filled = _to_numpy(column, 0)
         low, high = int(filled.min()), int(filled.max())
@@ -88,11 +89,17 @@ def coded(column: Any) -> Text:
             codes = above_low.astype(np.min_scalar_type(low - high - 2), copy=False)
             values = list(map(str, range(low, high + 1)))
             if column.null_count:
-                codes = np.where(pl.Series(column).is_null().to_numpy(), codes.dtype.type(len(values)), codes)
+                codes = np.where(_to_series(column).is_null().to_numpy(), codes.dtype.type(len(values)), codes)
             return Coded(codes, [*values, *[None] * bool(column.null_count)])
     series = series_of(column)
     plain = series.cast(pl.Float32) if series.dtype == pl.Float16 else series
     return coded(pa.chunked_array([plain.to_arrow().dictionary_encode()]))
+
+
+def _to_series(column: Any) -> pl.Series:
+    """Through Arrow's C interface. Given PyArrow's own object, Polars first imports `pyarrow.compute`, in 0.1 s."""
+    chunks = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return pl.Series(SimpleNamespace(__arrow_c_stream__=chunks.__arrow_c_stream__))
 
 
 def _with_null(codes: pl.Series, values: list[str | None]) -> Text:
@@ -103,7 +110,7 @@ def _with_null(codes: pl.Series, values: list[str | None]) -> Text:
 
 def _to_numpy(column: Any, null: float) -> Array:
     """Through Polars, because PyArrow's own converter first imports pandas."""
-    series = pl.Series(column.combine_chunks() if getattr(column, "num_chunks", 1) > 1 else column)
+    series = _to_series(column.combine_chunks() if getattr(column, "num_chunks", 1) > 1 else column)
     return (series.fill_null(null) if series.null_count() else series).to_numpy()
 
 

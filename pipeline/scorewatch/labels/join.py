@@ -14,6 +14,8 @@ from scorewatch.rows import INVALID, UNLABELLED
 from scorewatch.spool import Spool
 
 CONFLICTS_SHOWN = 5
+# Categories of our own keep the codes small, whatever else the process has made Categorical.
+LABEL_TEXT = pl.Categorical(pl.Categories("labels", "scorewatch"))
 
 
 def by_id(spool: Spool, buckets: int, threads: int) -> Iterator[list[pl.DataFrame]]:
@@ -67,19 +69,19 @@ class LabelJoin(Struct):
     def _labels(self, ids: pl.DataFrame) -> pl.Series:
         """Most rows are named by one label, which stands. Only the others need their labels' dates."""
         ids = ids.with_row_index("row")
-        labels = pl.Series(np.full(ids.height, UNLABELLED, self.classes.dtype))
-        offers = list(self._offers(ids, [pl.col("label", "model").cast(pl.Categorical)]))
-        rows = pl.concat([ids["row"].clear(), *(offer["row"] for offer in offers)])
-        if rows.n_unique() < len(rows):
-            contested = rows.filter(rows.is_duplicated()).unique()
-            offers = [offer.filter(~pl.col("row").is_in(contested.implode())) for offer in offers]
+        labels = np.full(ids.height, UNLABELLED, self.classes.dtype)
+        offers = list(self._offers(ids, [pl.col("label", "model").cast(LABEL_TEXT)]))
+        # Counting by position is several times quicker than hashing the row numbers.
+        offered = np.bincount(pl.concat([ids["row"].clear(), *(offer["row"] for offer in offers)]).to_numpy())
+        if len(contested := np.flatnonzero(offered > 1)):
+            offers = [offer.filter(offered.take(offer["row"].to_numpy()) == 1) for offer in offers]
             winners, conflicts = self._settle(ids[contested])
-            labels.scatter(conflicts, INVALID)
+            labels[conflicts.to_numpy()] = INVALID
             offers += winners.partition_by("part")
         for offer in filter(len, offers):
             file = f"{self.location}/{self.parts[offer['part'][0]].origin.path}".rstrip("/")
-            labels.scatter(offer["row"], self.classes.number_late(offer["label"], offer["unit"], file))
-        return labels
+            labels[offer["row"].to_numpy()] = self.classes.number_late(offer["label"], offer["unit"], file).to_numpy()
+        return pl.Series(labels)
 
     def _offers(self, ids: pl.DataFrame, columns: Sequence[str | pl.Expr]) -> Iterator[pl.DataFrame]:
         """From each part, the labels that name these rows. One that names a model is for that model alone."""
@@ -97,4 +99,4 @@ class LabelJoin(Struct):
         for found in matches(self.parts, conflicts.select(KEY), ["number", "text"]):
             named = found.select(pl.coalesce("text", pl.col("number").cast(pl.String))).to_series()
             self.examples = sorted({*self.examples, *named.unique().sort().head(CONFLICTS_SHOWN)})[:CONFLICTS_SHOWN]
-        return hits.filter(~pl.col("conflict")).cast({"label": pl.Categorical}), conflicts["row"]
+        return hits.filter(~pl.col("conflict")).cast({"label": LABEL_TEXT}), conflicts["row"]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scorewatch.arrays import Array
 from scorewatch.budget import in_threads
 from scorewatch.inputs.ids import KEY, NO_ID, hasher, keys_of
+from scorewatch.labels.index import IdIndex
 from scorewatch.results.files import FileSet, Origin, StoredFile
 
 LABEL = ["model", "label", "at"]
@@ -36,7 +39,7 @@ class Part(Struct, frozen=True):
     def marked(self, **changes: object) -> Part:
         return Part(self.file_set, replace(self.file, origin=replace(self.origin, **changes)))
 
-    def may_hold(self, firsts: pl.Series, lasts: pl.Series, any_text: bool) -> bool:
+    def may_hold(self, firsts: Array, lasts: Array, any_text: bool) -> bool:
         """`firsts` and `lasts` are the ends of some ranges of whole-number ids, rising."""
         span = self.file.span
         assert span is not None
@@ -44,7 +47,7 @@ class Part(Struct, frozen=True):
             return True
         if span.least is None or span.greatest is None:
             return False
-        after = lasts.search_sorted(span.least, "left")
+        after = int(lasts.searchsorted(span.least))
         return after < len(firsts) and bool(firsts[after] <= span.greatest)
 
     def read(self, columns: Sequence[str | pl.Expr], where: pl.Expr | None = None) -> pl.DataFrame:
@@ -74,14 +77,15 @@ def parts_of(file_set: FileSet, files: Sequence[StoredFile]) -> list[Part]:
 
 def likely(parts: Sequence[Part], wanted: pl.DataFrame) -> list[int]:
     """The numbers of the parts whose spans do not rule out every wanted id."""
-    is_number = wanted["check"] == 0
-    numbers, any_text = wanted["key"].filter(is_number), bool((wanted["check"] & 1).max())
-    lowest, highest = (pl.Series([end], dtype=pl.Int64).drop_nulls() for end in (numbers.min(), numbers.max()))
-    found = [number for number, part in enumerate(parts) if part.may_hold(lowest, highest, any_text)]
+    numbers, any_text = wanted["key"].filter(wanted["check"] == 0).to_numpy(), bool((wanted["check"] & 1).max())
+    lowest, highest = ([numbers.min()], [numbers.max()]) if len(numbers) else ([], [])
+    found = [
+        number for number, part in enumerate(parts) if part.may_hold(np.array(lowest), np.array(highest), any_text)
+    ]
     if sum(parts[number].file.rows for number in found) <= STORED_PER_WANTED * len(numbers):
         return found
     # A few stray ids can stretch the extent over every part. Sorting is then cheaper than reading.
-    numbers = numbers.sort()
+    numbers = np.sort(numbers)
     return [number for number in found if parts[number].may_hold(numbers, numbers, any_text)]
 
 
@@ -92,39 +96,17 @@ def matches(
 
     Each frame also has its `part`'s number, and whether that is `gone`. Of other parts, only the keys are read.
     """
-    ours = wanted.select("key", own_check="check").with_row_index("ours").filter(pl.col("own_check") != NO_ID)
 
-    def keys_in(number: int) -> pl.DataFrame:
-        return parts[number].keys().with_row_index("theirs").with_columns(part=number)
+    def search(number: int) -> pl.DataFrame | None:
+        part = parts[number]
+        theirs, ours = index.find(part.keys())
+        if not len(ours):
+            return None
+        return part.read(columns)[theirs].hstack(wanted[ours]).with_columns(part=number, gone=part.gone)
 
-    def search(numbers: list[int]) -> list[pl.DataFrame]:
-        # One integer joins much faster than two. Keys that are equal by chance differ in their check.
-        theirs = pl.concat(map(keys_in, numbers), how="vertical_relaxed")
-        pairs = theirs.join(ours, on="key").filter(pl.col("check") == pl.col("own_check"))
-        found = []
-        for hits in pairs.select("part", "theirs", "ours").partition_by("part"):
-            number = hits["part"][0]
-            rows = parts[number].read(columns)[hits["theirs"]].with_columns(part=number, gone=parts[number].gone)
-            found.append(rows.with_columns(wanted[hits["ours"]]))
-        return sorted(found, key=lambda rows: rows["part"][0])
-
-    together = _in_batches(parts, likely(parts, wanted), STORED_PER_WANTED * wanted.height // threads)
-    for found in in_threads(search, together, threads):
-        yield from found
-
-
-def _in_batches(parts: Sequence[Part], numbers: list[int], rows: int) -> Iterator[list[int]]:
-    """Each join goes through all the wanted ids, so small parts are searched together, that many rows at a time."""
-    batch: list[int] = []
-    held = 0
-    for number in numbers:
-        batch.append(number)
-        held += parts[number].file.rows
-        if held >= rows:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
+    if candidates := likely(parts, wanted):
+        index = IdIndex(wanted)
+        yield from (found for found in in_threads(search, candidates, threads) if found is not None)
 
 
 def settled(labels: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
