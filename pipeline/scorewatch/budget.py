@@ -57,6 +57,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
 def in_order(
     executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
+    """Map through an executor, with at most `ahead` items under way, so that results do not pile up."""
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -38,6 +38,8 @@ cost = { fp = 1, fn = 8 }
 
 
 class Model(Struct, frozen=True):
+    """How many rows a made-up model scores in a day, and how its logits are spread."""
+
     rows: int
     mean_logit: float
     spread: float

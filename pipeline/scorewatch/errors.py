@@ -32,6 +32,8 @@ class Fault:
 
 
 class ScorewatchError(Exception):
+    """A failure that is told as a message, with no traceback."""
+
     exit_code = 1
 
 
@@ -55,6 +57,7 @@ class UsageError(ScorewatchError):
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0) -> str:
+    """The end of a sentence that names the known word most like a mistyped one, if there is any."""
     import difflib
 
     nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=likeness)
@@ -62,6 +65,7 @@ def suggestion(word: str, known: Iterable[str], likeness: float = 0) -> str:
 
 
 def missing_extra(extra: str) -> UsageError:
+    """The error for a feature whose optional dependencies are not installed."""
     return UsageError(
         f"This needs the {extra} extra. Install it with: pip install 'scorewatch[{extra}]' "
         f"(from a checkout: pip install '.[{extra}]')"

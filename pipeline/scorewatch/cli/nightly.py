@@ -59,6 +59,7 @@ def run(
 
 
 def summarise(result: "RunResult") -> None:
+    """Log a run's new alerts, its problems and one closing line of counts."""
     terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
     for message in result.new_alerts.sort("date", maintain_order=True)["message"].tail(ALERTS_LOGGED):
         log.warning("New alert. %s", terminal.printable(message))

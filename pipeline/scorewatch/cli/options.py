@@ -11,6 +11,8 @@ from typer import Option
 
 
 class Format(StrEnum):
+    """How rows are printed."""
+
     table = "table"
     csv = "csv"
     json = "json"

@@ -26,6 +26,7 @@ HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "m
 
 
 def print_evaluation(metrics: pl.DataFrame, details: dict[str, pl.DataFrame]) -> None:
+    """A full report where there is one group, and otherwise a line for each."""
     if "confusion" in details:
         print_report(metrics, details["class_metrics"].cast({"class": pl.String}), details["confusion"])
     else:
@@ -33,6 +34,7 @@ def print_evaluation(metrics: pl.DataFrame, details: dict[str, pl.DataFrame]) ->
 
 
 def print_groups(metrics: pl.DataFrame) -> None:
+    """A line for each group, without the columns that are the same or null in all."""
     keys = [key for key in ("model", "date") if metrics[key].n_unique() > 1]
     if metrics["slice"].n_unique() > 1:
         keys += ["slice", "slice_value"]
@@ -83,6 +85,7 @@ def print_report(metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.Dat
 
 
 def print_alerts(alerts: pl.DataFrame) -> None:
+    """A line for each incident."""
     for alert in incidents_of(alerts).to_dicts():
         print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
     if not alerts.height:
@@ -90,6 +93,7 @@ def print_alerts(alerts: pl.DataFrame) -> None:
 
 
 def print_explanation(parts: pl.DataFrame, shown: int = 10) -> None:
+    """The change in a metric, and its largest parts."""
     top = parts.row(0, named=True)
     within, mix = (parts.filter(part=part)["contribution"].sum() for part in ("within", "mix"))
     print(
@@ -108,6 +112,7 @@ def print_explanation(parts: pl.DataFrame, shown: int = 10) -> None:
 
 
 def print_verdicts(verdicts: pl.DataFrame) -> None:
+    """A line for each gate, model and group."""
     for verdict in verdicts.iter_rows(named=True):
         where = " ".join(str(part) for part in (verdict["model"], verdict["date"]) if part)
         where += "" if verdict["slice"] == "all" else f", {group_name(verdict['slice'], verdict['slice_value'])}"
@@ -120,6 +125,7 @@ def print_verdicts(verdicts: pl.DataFrame) -> None:
 
 
 def print_status(partitions: pl.DataFrame) -> None:
+    """Each model's count of dates in each state, and then the dates that need attention."""
     states = ("ok", "stale", "failed", "kept", "waiting for labels")
     counts = [(pl.col("status") == state).sum().alias(state) for state in states]
     print_table(

@@ -18,6 +18,7 @@ BYTE_UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12, "KIB": 2**10,
 
 
 def digest(*parts: object) -> str:
+    """A short name for some values, which is the same in every process and release."""
     return hashlib.blake2b(msgspec.json.encode(parts), digest_size=6).hexdigest()
 
 
@@ -40,10 +41,12 @@ class TaskKind(StrEnum):
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the config file. A key that it does not have is an error."""
 
 
 class Columns(Section, frozen=True):
+    """Which column of the predictions plays each part."""
+
     label: Name = "label"
     score: Name = "score"
     id: Name = "id"
@@ -53,6 +56,8 @@ class Columns(Section, frozen=True):
 
 
 class Cost(Section, frozen=True):
+    """The price of each kind of error."""
+
     fp: NonNegative = 1
     fn: NonNegative = 1
 
@@ -68,6 +73,8 @@ class Labels(Section, frozen=True):
 
 
 class DateRange(Section, frozen=True):
+    """Dates from the first to the last, both included."""
+
     first: dt.date = field(name="from")
     last: dt.date = field(name="to")
 
@@ -77,6 +84,8 @@ class DateRange(Section, frozen=True):
 
 
 class Drift(Section, frozen=True):
+    """Which features are watched, and what they are compared with."""
+
     baseline: DateRange | None = None
     features: tuple[Name, ...] = ()
 
@@ -92,6 +101,8 @@ class Effects(Section, frozen=True):
 
 
 class Alerts(Section, frozen=True):
+    """How readily alerts are raised, and where they go."""
+
     false_alert_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.01
     min_effect: Effects = Effects()
     new_normal: tuple[dt.date, ...] = ()
@@ -100,6 +111,8 @@ class Alerts(Section, frozen=True):
 
 
 class Gate(Section, frozen=True):
+    """A limit that `check` holds a stored metric to."""
+
     metric: Name
     min: float | None = None
     max: float | None = None
@@ -117,6 +130,8 @@ class Gate(Section, frozen=True):
 
 
 class Execution(Section, frozen=True):
+    """How much of the machine a job may use. None of it changes a result."""
+
     workers: Annotated[int, Meta(ge=1, le=4096)] | None = None
     memory_limit: str | None = None
     dask: Name | None = None
@@ -208,6 +223,8 @@ class Settings(Section, frozen=True):
 
 
 class Config(Settings, frozen=True):
+    """The whole file: the settings that models share, and each model's own."""
+
     input: Name | None = None
     output: Name = "results"
     gates: tuple[Gate, ...] = ()

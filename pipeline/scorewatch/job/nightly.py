@@ -46,6 +46,7 @@ ROW_TOTALS = ("n_rows", "n", "n_unlabelled", "n_invalid")
 
 
 def utc_now() -> dt.datetime:
+    """With no zone, as the store keeps times."""
     return dt.datetime.now(dt.UTC).replace(tzinfo=None)
 
 

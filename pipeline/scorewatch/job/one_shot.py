@@ -62,6 +62,7 @@ def stateless(
 
 
 def require_data(inventory: Inventory, sources: list[Source], config: Config) -> None:
+    """An input with no predictions is a wrong path more often than an empty table."""
     if not inventory.partitions and not inventory.problems:
         raise InputError(
             f"There are no predictions in {sources[0].name if len(sources) == 1 else config.input}. "

@@ -53,6 +53,7 @@ class Plan(Struct):
 
 
 def by_model(values: Mapping[Partition, Value]) -> dict[str, dict[Partition, Value]]:
+    """The same entries, grouped by their partition's model."""
     grouped = defaultdict[str, dict[Partition, Value]](dict)
     for partition, value in values.items():
         grouped[partition.model][partition] = value

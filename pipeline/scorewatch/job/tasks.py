@@ -16,7 +16,7 @@ from scorewatch.inputs.sources import Source
 from scorewatch.labels.lookup import Part
 from scorewatch.labels.store import LabelStore, owner_of
 
-TASK_BYTES = 4_000_000
+TASK_BYTES = 8_000_000  # of input: enough that a task's fixed 6 ms of Polars calls hardly count
 TASK_UNITS = 2000  # bounds the results that a task holds
 
 

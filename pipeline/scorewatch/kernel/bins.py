@@ -24,11 +24,13 @@ def bin_totals() -> KeyedTotals:
 
 
 def with_edges(bins: Columns, raw: bool) -> Columns:
+    """Add the lower and upper edge of each bin."""
     edges, number = score_edges(raw), bins["bin"].astype(np.intp)
     return bins | {"score_low": gather(edges, number), "score_high": gather(edges[1:], number)}
 
 
 def bin_numbers(rows: Columns, raw: bool, score_bits: set[int]) -> Array:
+    """The score bin of each row. The rows are in score order."""
     return range_numbers(rows, score_edges(raw)[1:], score_bits)
 
 

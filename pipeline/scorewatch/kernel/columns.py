@@ -35,10 +35,12 @@ class Request(Struct, frozen=True):
 
 
 def length(rows: Columns) -> int:
+    """The number of rows."""
     return len(next(iter(rows.values()), ()))
 
 
 def keep(rows: Columns, mask: Array) -> Columns:
+    """The rows where the mask is true."""
     if mask.all():
         return rows
     kept = np.flatnonzero(mask)
@@ -46,12 +48,14 @@ def keep(rows: Columns, mask: Array) -> Columns:
 
 
 def concat(parts: Sequence[Columns]) -> Columns:
+    """The parts' rows, one after another."""
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def gather(column: Array, order: Array) -> Array:
+    """The column's values at some positions, by the quickest route."""
     if column.dtype == np.uint8 and not column.max(initial=0):
         return column[: len(order)]  # the unit, where there is only one
     return column.take(order, mode="wrap")  # the quickest mode

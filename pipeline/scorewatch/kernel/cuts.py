@@ -9,6 +9,7 @@ FLOAT_WIDTHS = (16, 32, 64)
 
 
 def float_widths(rows: Columns) -> set[int]:
+    """The widths of the floats that these rows' scores were stored in."""
     return {bits for bits in FLOAT_WIDTHS if (rows["score_bits"] == bits).any()}
 
 

@@ -16,6 +16,7 @@ def log_loss(true_class_probability: Array) -> Array:
 
 
 def two_class_losses(score: Array, positive: Array) -> dict[str, Array]:
+    """Each row's log loss and Brier score."""
     # The probability of the true class, by arithmetic: `where` stalls on unpredictable labels.
     true = (~positive).astype(float)
     true -= score if score.min() >= 0 and score.max() <= 1 else np.clip(score, 0, 1)
@@ -23,6 +24,7 @@ def two_class_losses(score: Array, positive: Array) -> dict[str, Array]:
 
 
 def squared_error(score: Array, positive: Array) -> Array:
+    """Each row's squared distance from its label."""
     error = positive.astype(float)
     error -= score
     error *= error
@@ -30,6 +32,7 @@ def squared_error(score: Array, positive: Array) -> Array:
 
 
 def multiclass_losses(scores: list[Array], label: Array) -> dict[str, Array]:
+    """Each row's log loss and Brier score, from each class's probabilities."""
     true, brier = np.zeros((2, len(label)))
     for number, score in enumerate(scores):
         is_label = label == number

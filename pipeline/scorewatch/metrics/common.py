@@ -61,6 +61,7 @@ def _class_figures() -> dict[str, pl.Expr]:
 
 
 def nulls(*names: str) -> list[pl.Expr]:
+    """Columns for figures that do not apply."""
     return [NULL.alias(name) for name in names]
 
 
