@@ -163,6 +163,9 @@ def test_status_gives_the_command_that_settles_a_date(gone, after):
 def test_check_fails_on_figures_whose_rows_are_replaced_or_gone(caplog):
     files = hourly()
     sizes()
+    files[2, 1].rename(files[2, 1].with_name("renamed.parquet"))
+    assert scorewatch.check(CONFIG)["passed"].all()
+    sizes()
     put(predictions(), 2, name="late.parquet")
     assert scorewatch.check(CONFIG)["passed"].all()
     assert "scorewatch run" in caplog.text

@@ -143,7 +143,8 @@ def test_a_value_out_of_pythons_range_turns_its_column_into_text(value, text):
     assert rows.rows() == [(text, day(0), [dt.date.max])]
 
 
-def test_every_type_at_its_extremes_can_be_written_in_every_format(capfd):
+def test_every_type_at_its_extremes_can_be_written_in_every_format(capfd, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)  # or the table is cut to that width
     rows = queries.answer(duckdb.connect(), "from test_all_types()")
     for style in Format:
         output.emit(rows, style)

@@ -1,6 +1,7 @@
 """Judge the gates on the stored results, as far as those still describe the input."""
 
 import logging
+from functools import cache, partial
 
 import polars as pl
 
@@ -32,9 +33,10 @@ def check(config: Config, selection: Selection) -> pl.DataFrame:
         latest = max(disagreeing, key=lambda partition: (partition.date, partition.model))
         log.warning("%d date(s) do not match the input. %s", len(disagreeing), _told(latest, disagreeing[latest]))
     rows = verdicts.to_dicts()
+    is_outdated = cache(partial(_is_outdated, config, state, found))
     for row in rows:
         for partition in (Partition(row["model"], row["date"]), Partition(row["versus"], row["date"])):
-            if partition in disagreeing and _has_lost_rows(partition, state, found):
+            if partition in disagreeing and is_outdated(partition):
                 row.update(value=None, passed=False, note=_told(partition, disagreeing[partition]))
     return pl.DataFrame(rows, verdicts.schema)
 
@@ -59,11 +61,17 @@ def _told(partition: Partition, standing: Standing) -> str:
     return f"{partition} is {standing.status}: {standing.detail}{remedy}"
 
 
-def _has_lost_rows(partition: Partition, state: RunState, found: Inspection | None) -> bool:
-    """A date that has only gained files or labels has not: that is how a live log always looks."""
+def _is_outdated(config: Config, state: RunState, found: Inspection | None, partition: Partition) -> bool:
+    """Whether rows that it counts are no longer in the input. Gaining files or labels is how a live log looks."""
     if not found:
         return state.inputs[partition].loss != Cause.EXPIRED
-    if partition in found.plan.lost(Cause.EXPIRED) or partition not in state.inputs:
-        return False
     counted, present = state.partitions[partition].fingerprint or "", found.plan.fingerprints.get(partition, "")
-    return not set(counted.split()) <= set(present.split())
+    if partition in found.plan.lost(Cause.EXPIRED) or set(counted.split()) <= set(present.split()):
+        return False
+    if not present:
+        return True
+    from scorewatch.job.verify import verify  # DuckDB is slow to import, and seldom needed here
+
+    # Files that were only copied or compacted still give the same figures.
+    differences, problems = verify(config, Selection(partition.date, partition.date, [partition.model]))
+    return bool(differences.height or problems)
