@@ -133,8 +133,9 @@ def print_status(partitions: pl.DataFrame) -> None:
         .agg(pl.min("date").alias("from"), pl.max("date").alias("to"), *counts)
         .sort("model")
     )
+    by_urgency = ["failed", "kept", "stale", "waiting for labels"]
     needy = partitions.filter(pl.col("status") != "ok").sort(
-        pl.col("status") != "failed", "date", descending=[False, True]
+        pl.col("status").cast(pl.Enum(by_urgency)), "date", descending=[False, True]
     )
     if needy.height:
         print()

@@ -31,11 +31,11 @@ class Manifest(Format):
 def latest_manifest(folder: Folder) -> tuple[Manifest | None, str | None]:
     """The newest commit that the folder holds, and the token that `Folder.publish` needs to follow it."""
     own = folder.manifest()
-    found = [own[0]] if own else []
+    found = {folder.manifest_path: own[0]} if own else {}
     for entry in folder.entries(copied_manifest(folder)):
         with folder.open(entry.path, entry.size) as file:
-            found.append(file.read())
-    manifests = [_decoded(content, folder) for content in found]
+            found[entry.path] = file.read()
+    manifests = [_decoded(content, folder, path) for path, content in found.items()]
     return max(manifests, key=lambda manifest: manifest.generation, default=None), own[1] if own else None
 
 
@@ -44,7 +44,7 @@ def copied_manifest(folder: Folder) -> str:
     return next(place for place in PLACES if place != folder.manifest_path)
 
 
-def _decoded(content: bytes, folder: Folder) -> Manifest:
+def _decoded(content: bytes, folder: Folder, path: str) -> Manifest:
     try:
         if (found := msgspec.json.decode(content, type=Format).format) > FORMAT:
             raise StoreError(
@@ -53,6 +53,4 @@ def _decoded(content: bytes, folder: Folder) -> Manifest:
             )
         return msgspec.json.decode(content, type=Manifest)
     except msgspec.DecodeError as error:
-        raise StoreError(
-            f"The manifest in {folder.name()} is damaged or not ours ({error}). Restore it from a backup."
-        ) from error
+        raise StoreError(f"{folder.name(path)} is damaged or not ours ({error}). Restore it from a backup.") from error
