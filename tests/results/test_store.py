@@ -33,7 +33,7 @@ def test_any_engine_reads_every_table_even_an_empty_one(run):
 
 
 def test_the_stored_format_is_the_one_that_its_version_names():
-    """If this fails, raise FORMAT. Any change but a new column or table also needs a step in `migrations`."""
+    """If this fails, raise FORMAT unless it is yet to be released. Any change but a new column or table also needs a step in `migrations`."""
     schemas = {
         name: [(column, SQL_TYPES[kind]) for column, (kind, _) in table.columns.items()]
         for name, table in TABLES.items()
