@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 from scorewatch import InputError, evaluate
+from scorewatch.config.settings import Columns
+from scorewatch.inputs.discover import discover
+from scorewatch.inputs.values import typed
 from support import same_frames
 
 CLEAN = "label,score,shop\n1,0.9,007\n0,0.25,7\n,0.5,NA\n1,,7\n0,0.75,NA\n"
@@ -56,3 +59,17 @@ def test_a_compressed_file_is_named_as_such():
     Path("scores.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     with pytest.raises(InputError, match="Unpack it"):
         evaluate("scores.csv.gz")
+
+
+def test_numbers_are_typed_on_request_and_codes_stay_text():
+    Path("p.csv").write_text(f"count,share,flag,shop,long,blank\n1,29%,TRUE,007,{2**70},\nNA,0.5,false,7,1,\n")
+    [source] = discover("p.csv", Columns())
+    [table] = source.read(dict.fromkeys(source.columns(), False), 10)
+    assert {name: typed(table, name).to_pylist() for name in table.column_names} == {
+        "count": [1, None],
+        "share": [0.29, 0.5],
+        "flag": [True, False],
+        "shop": ["007", "7"],
+        "long": [str(2**70), "1"],
+        "blank": [None, None],
+    }

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from scorewatch.errors import Fault, InputError
 from scorewatch.inputs.sources import Source, TableSource, Wanted
-from scorewatch.inputs.values import MISSING_WORDS
+from scorewatch.inputs.values import MISSING_WORDS, UNTYPED
 from scorewatch.storage.folder import Folder
 
 SUFFIXES = (".csv", ".tsv")
@@ -86,7 +87,12 @@ class CsvSource(Source, kw_only=True, dict=True):
             want: self._tidied(cells.to_series(names.index(name)), want, wanted[want]) for want, name in found.items()
         }
         table = pl.DataFrame(columns) if columns else cells
-        yield from TableSource(name=self.name, table=table).read(wanted, batch_rows)
+        for batch in TableSource(name=self.name, table=table).read(wanted, batch_rows):
+            yield (
+                pa.table(batch.columns, schema=pa.schema(field.with_metadata(UNTYPED) for field in batch.schema))
+                if columns
+                else batch
+            )
 
     def _tidied(self, text: pl.Series, name: str, category: bool) -> pl.Series:
         if name == self.label:

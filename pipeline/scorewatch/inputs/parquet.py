@@ -132,28 +132,26 @@ def _tables(reader: Any, leaves: list[int], batch_rows: int) -> Iterator[Any]:
 class _Layout(NamedTuple):
     schema: Any
     found: dict[str, str]  # the wanted columns' own names
-    leaves: list[int]
-    fields: dict[str, int]  # the same columns by their place among the file's own, unless one is nested
+    leaves: list[int]  # a nested column has one for each of its parts
+    fields: dict[str, int]  # the same columns by their place among the file's own
     dictionaries: list[int]
-    int96: list[int]  # places among the leaves
+    int96: list[str]
 
     @classmethod
     def of(cls, source: Source, wanted: Wanted, reader: Any) -> _Layout:
         paths, schema = reader.column_paths, reader.metadata.schema
-        # A nested column has a leaf for each part. One is enough to tell the user what it is.
-        leaf_of = {path[0]: leaf for leaf, path in enumerate(paths)}
-        plain, nested = [path[0] for path in paths if len(path) == 1], {path[0] for path in paths if len(path) > 1}
-        found = source.located(wanted, [*plain, *nested])
-        leaves = sorted({leaf_of[name] for name in found.values()})
         names = reader.schema_arrow.names
-        fields = {paths[leaf][0]: names.index(paths[leaf][0]) for leaf in leaves}
-        dictionaries = [leaf_of[name] for want, name in found.items() if wanted[want]]
-        int96 = [place for place, leaf in enumerate(leaves) if schema.column(leaf).physical_type == "INT96"]
-        return cls(schema, found, leaves, {} if nested & fields.keys() else fields, dictionaries, int96)
+        found = source.located(wanted, names)
+        fields = {name: place for place, name in enumerate(names) if name in found.values()}
+        leaves = [leaf for leaf, path in enumerate(paths) if path[0] in fields]
+        plain = {paths[leaf][0]: leaf for leaf in leaves if len(paths[leaf]) == 1}
+        dictionaries = [plain[name] for want, name in found.items() if wanted[want] and name in plain]
+        int96 = [name for name, leaf in plain.items() if schema.column(leaf).physical_type == "INT96"]
+        return cls(schema, found, leaves, fields, dictionaries, int96)
 
     def finished(self, table: Any) -> Any:
-        for place in self.int96:  # Spark's and Hive's times are in UTC, though they do not say so
-            table = table.set_column(place, table.column_names[place], table[place].cast(pa.timestamp("us", "UTC")))
+        for name in self.int96:  # Spark's and Hive's times are in UTC, though they do not say so
+            table = table.set_column(table.column_names.index(name), name, table[name].cast(pa.timestamp("us", "UTC")))
         return renamed(table, self.found)
 
 

@@ -20,6 +20,7 @@ from scorewatch.inputs.coded import Coded, Text
 EXACT_INTEGERS = 2**53
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+UNTYPED = {b"scorewatch": b"untyped"}  # on the Arrow field of a column from a format that has only text
 YEAR_FIRST = re.compile(r"(\d{4})(?:([-/._])(\d{1,2})\2(\d{1,2})|(\d\d)(\d\d)(?:\.0+)?)([T ].+)?")
 
 
@@ -41,6 +42,9 @@ def series_of(column: Any) -> pl.Series:
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal256(column.type):
         return _without_zeros(series_of(column.cast(pa.string())))
+    if pa.types.is_timestamp(column.type) and column.type.tz:
+        # The values are instants in any zone, and Polars knows fewer zones than Arrow, such as no +05:30.
+        column = column.cast(pa.timestamp(column.type.unit, "UTC"))
     return _to_series(_as_utf8(column) if column.type in TEXT_TYPES else column)
 
 
@@ -159,12 +163,47 @@ def numbers(column: Any) -> tuple[Array, Array | None]:
     if series.dtype.is_float() or series.dtype.is_integer() or series.dtype in (pl.Boolean, pl.Null):
         return series.cast(pl.Float64).to_numpy(), None
     # Decimals go through text too: that rounds them correctly, so 0.3 equals the threshold 0.3.
-    text = spelt(series).str.strip_chars()
+    parsed, unparsed = _parsed(spelt(series).str.strip_chars())
+    return parsed.to_numpy(), None if unparsed is None else unparsed.to_numpy()
+
+
+def _parsed(text: pl.Series) -> tuple[pl.Series, pl.Series | None]:
+    """The numbers in some text, and a mask of what is neither a number nor a word for a missing one."""
     parsed = text.cast(pl.Float64, strict=False)
     if parsed.null_count() == text.null_count():
-        return parsed.to_numpy(), None
-    unparsed = parsed.is_null() & ~text.str.to_lowercase().is_in(MISSING_WORDS).fill_null(True)
-    return parsed.to_numpy(), unparsed.to_numpy()
+        return parsed, None
+    # An exponent moves the point exactly. Dividing 29 by 100 would not give the threshold 0.29.
+    parsed = text.str.replace(r"\s?%$", "e-2").cast(pl.Float64, strict=False)
+    return parsed, parsed.is_null() & ~is_missing(text)
+
+
+def is_missing(text: pl.Series) -> pl.Series:
+    """Whether each cell is null, or a word that some program writes for null."""
+    return text.str.to_lowercase().is_in(MISSING_WORDS).fill_null(True)
+
+
+def typed(table: Any, name: str) -> Any:
+    """A column for use as values rather than as names.
+
+    A CSV file has only text. Such a column becomes integers, floats or booleans if all its cells are.
+    Codes such as 007, and whole numbers too long for 64 bits, keep it text.
+    """
+    column = table[name]
+    if table.field(name).metadata != UNTYPED:
+        return column
+    text = _to_series(column)
+    cells = text.set(is_missing(text), None)
+    if not cells.count():
+        return pa.chunked_array([pa.nulls(len(cells))])
+    if cells.str.contains(r"^(?i:true|false)$").all():
+        return pa.chunked_array([(cells.str.to_lowercase() == "true").to_arrow()])
+    if cells.str.contains(r"^[-+]?0\d").any():
+        return column
+    if cells.str.contains(r"^[-+]?\d+$").all():
+        parsed = cells.cast(pl.Int64, strict=False)
+    else:
+        parsed, _ = _parsed(cells)
+    return pa.chunked_array([parsed.to_arrow()]) if parsed.count() == cells.count() else column
 
 
 @lru_cache(maxsize=4096)
