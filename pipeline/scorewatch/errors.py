@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 Quote = Callable[[object], str]
+SLIP_LIKENESS = 0.75  # one wrong letter in four
+SHORTEST_STEM = 3  # shorter words begin too many others
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,21 @@ class UsageError(ScorewatchError):
     exit_code = 2
 
 
-def suggestion(word: str, known: Iterable[str], likeness: float = 0) -> str:
-    """The end of a sentence that names the known word most like a mistyped one, if there is any."""
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Words that name what `word` may be a slip for, or none if nothing known is much like it."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=likeness)
-    return f" (the nearest is {nearest[0]!r})" if nearest else ""
+    spelt = {name.casefold(): name for name in sorted(known)}
+    word = word.casefold()
+    nearest = difflib.get_close_matches(word, spelt, n=1, cutoff=SLIP_LIKENESS)
+    if not nearest:
+        # A name may also be cut short or drawn out: "auc" for "roc_auc", "minimum" for "min".
+        nearest = sorted((name for name in spelt if _is_part(word, name) or _is_part(name, word)), key=len)
+    return f" (the nearest is {spelt[nearest[0]]!r})" if nearest else ""
+
+
+def _is_part(short: str, long: str) -> bool:
+    return len(short) >= SHORTEST_STEM and (long.startswith(short) or short in long.split("_"))
 
 
 def missing_extra(extra: str) -> UsageError:

@@ -35,6 +35,7 @@ _SHARED: dict[str, tuple[Any, tuple[str, ...], str, str]] = {
     "threshold": (float, ("--threshold",), "NUMBER", "Scores above this are predicted positive."),
     "positive_label": (str, ("--positive-label",), "VALUE", "The positive class, unless labels are 0/1 or boolean."),
     "score_type": (str, ("--score-type",), "TYPE", "probability (the default), or raw for margins and logits."),
+    "where": (str, ("--where",), "CONDITION", "Keep only the rows for which this DuckDB expression is true."),
     "by": (list[str], ("--by",), "COLUMN", "Slice by a column; a,b crosses two. Repeatable."),
 }
 ALL_FLAGS = tuple(_SHARED)

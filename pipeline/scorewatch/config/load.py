@@ -113,6 +113,9 @@ def _validated(tree: Tree, overrides: Tree, origin: str) -> Config:
 
 
 def _converted(tree: Tree, shape: type[Any], origin: str) -> Any:
+    if isinstance(classes := tree.get("classes"), list | tuple):
+        # Classes match labels as text, so [0, 1, 2] needs no quotes.
+        tree = tree | {"classes": [str(name) if isinstance(name, int | float) else name for name in classes]}
     try:
         return msgspec.convert(tree, shape)
     except msgspec.ValidationError as error:

@@ -4,7 +4,7 @@ import datetime as dt
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -37,7 +37,10 @@ class TaskKind(StrEnum):
     @classmethod
     def of(cls, definition: Mapping[str, object]) -> "TaskKind":
         """The kind that some settings describe, given as `Settings.result_changing` or as the store holds that."""
-        return cls.MULTICLASS if definition["classes"] else cls.BINARY
+        classes = definition["classes"]
+        assert isinstance(classes, Sized)
+        is_pair = len(classes) == 2 and not isinstance(classes, Mapping)  # a list of two needs only one score
+        return cls.MULTICLASS if classes and not is_pair else cls.BINARY
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,6 +73,8 @@ class Labels(Section, frozen=True):
     id: Name | None = None
     label: Name | None = None
     date: Name | None = None
+    where: str = ""
+    derived: dict[Name, Name] = field(default_factory=dict)
 
 
 class DateRange(Section, frozen=True):
@@ -160,7 +165,10 @@ class Settings(Section, frozen=True):
     timezone: str = "UTC"
     cost: Cost | None = None
     columns: Columns = Columns()
-    classes: dict[str, Name] = field(default_factory=dict)
+    where: str = ""
+    derived: dict[Name, Name] = field(default_factory=dict)
+    drop_duplicates: bool = False
+    classes: dict[str, Name] | tuple[Name, ...] = field(default_factory=dict)  # each with its column, or in order
     edges: dict[str, tuple[float, ...]] = field(default_factory=dict)
     labels: Labels = Labels()
     drift: Drift = Drift()
@@ -173,8 +181,10 @@ class Settings(Section, frozen=True):
             if not self.raw and not 0 <= threshold <= 1:
                 raise ValueError(f'the threshold {threshold:g} is outside 0..1; for margins set score_type = "raw"')
         if len(self.classes) == 1:
-            raise ValueError("[classes] needs at least two classes, each with its probability column")
-        if len(set(self.classes.values())) < len(self.classes):
+            raise ValueError("`classes` needs at least two classes")
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("`classes` names a class twice")
+        if isinstance(self.classes, dict) and len(set(self.classes.values())) < len(self.classes):
             raise ValueError("two of the [classes] name the same probability column")
         for column, edges in self.edges.items():
             if not edges or list(edges) != sorted(set(edges)) or not all(map(math.isfinite, edges)):
@@ -202,6 +212,12 @@ class Settings(Section, frozen=True):
 
     def result_changing(self) -> dict[str, object]:
         """The settings that a change of which means rereading predictions."""
+        # These appear only where they are used, so that results stored without them stay current.
+        optional = {
+            "where": self.where,
+            "derived": dict(sorted(self.derived.items())),
+            "drop_duplicates": self.drop_duplicates,
+        }
         return {
             "slices": sorted(self.slicings[1:]),
             "threshold": self.cutoff,
@@ -211,10 +227,11 @@ class Settings(Section, frozen=True):
             "timezone": self.timezone,
             "cost": self.cost,
             "columns": self.columns,
-            "classes": self.classes,
+            "classes": self.classes or {},
             "edges": dict(sorted(self.edges.items())),
             "features": sorted(set(self.drift.features)),
             "late_labels": bool(self.labels.input),
+            **{key: value for key, value in optional.items() if value},
         }
 
     @property

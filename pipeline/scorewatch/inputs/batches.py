@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Batch(Struct, frozen=True, dict=True):
 
     table: Any
     files: Coded[Source]
+    derived: frozenset[str] = frozenset()  # the columns that were computed, and so need not agree with a folder
 
     def __len__(self) -> int:
         return len(self.files.codes)
@@ -57,7 +58,14 @@ class Batch(Struct, frozen=True, dict=True):
         if mask.all():
             return self
         table = self.table.select([]) if not self.table.num_columns else _filtered(self.table, mask)
-        return Batch(table, Coded(self.files.codes[mask], self.files.values))
+        return Batch(table, Coded(self.files.codes[mask], self.files.values), self.derived)
+
+    def with_columns(self, columns: Mapping[str, Any]) -> Batch:
+        """With these Arrow columns added, or in the place of those of the same names."""
+        table = self.table.select([name for name in self.table.column_names if name not in columns])
+        for name, column in columns.items():
+            table = table.append_column(name, column) if table.num_columns else pa.table({name: column})
+        return Batch(table, self.files, self.derived.union(columns))
 
     def in_folders(self, name: str) -> Text:
         return Coded(self.files.codes, [file.keys.get(name.casefold()) for file in self.files.values])
@@ -165,7 +173,7 @@ def missing_column(source: Source, name: str, fix: str) -> Fault:
     """The other columns' names are not stored: in a file with no header, they are its first row."""
     columns = source.columns()
     shown = ", ".join(columns[:20]) + (", ..." if len(columns) > 20 else "")
-    nearest = suggestion(name, columns, likeness=0.5)
+    nearest = suggestion(name, columns)
     problem = f"{source.name}: has no column {name!r}"
     return Fault(f"{problem}{nearest}. Its columns are: {shown}. {fix}", f"{problem}. {fix}")
 

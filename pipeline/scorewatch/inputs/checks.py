@@ -13,17 +13,18 @@ import polars as pl
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault
-from scorewatch.inputs import values
+from scorewatch.inputs import packed_scores, values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.inputs.groups import GROUP_LIMIT, Slicing
 from scorewatch.inputs.ids import ids_of, keys_of
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.rows import CATEGORY, INVALID, NUMBER, UNLABELLED, score_column
+from scorewatch.rows import CATEGORY, INVALID, NUMBER, UNLABELLED
 
 PROBABILITY_SLACK = 1e-6
 LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
+SCORE_FIX = "Name the score column with --score or under [columns]."
 
 
 class BatchFailed(Exception):
@@ -43,8 +44,7 @@ class Scan:
     ) -> None:
         self.settings, self.units = settings, units
         self.with_ids, self.on_ids = keep_ids or bool(settings.labels.input), on_ids
-        per_class = {score_column(number): name for number, name in enumerate(settings.classes.values())}
-        self.score_columns = per_class or {"score": settings.columns.score}
+        self.score_columns = packed_scores.columns_of(settings)
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
         self.categories = {name: Slicing((name,), 1) for name in features}
         self.classes = Classes(settings, units)
@@ -55,7 +55,12 @@ class Scan:
         names = self.settings.columns
         sliced = [name for slicing in self.slicings for name in slicing.columns]
         label = None if self.settings.labels.input else names.label
-        plain = [*self.score_columns.values(), names.weight, names.date, names.id if self.with_ids else None]
+        plain = [
+            *packed_scores.columns_read(self.settings),
+            names.weight,
+            names.date,
+            names.id if self.with_ids else None,
+        ]
         return {name: name not in plain for name in (*sliced, *self.categories, names.model, label, *plain) if name}
 
 
@@ -68,6 +73,7 @@ class BatchCheck:
     def rows(self) -> pl.DataFrame:
         """The checked rows (see `scorewatch.rows`) of the units that have no fault."""
         scan, names = self.scan, self.settings.columns
+        self._unpack_scores()
         rows = {"unit": self.unit} | {column: self._scores(name) for column, name in scan.score_columns.items()}
         invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in scan.score_columns])
         if "score" in rows:
@@ -134,12 +140,19 @@ class BatchCheck:
             )
         return numbers
 
+    def _unpack_scores(self) -> None:
+        """Give each class that counts a plain column, if one column holds the scores of all."""
+        name = self.settings.columns.score
+        if not packed_scores.are_packed(self.settings, self.batch):
+            return
+        with self._column(name, SCORE_FIX):
+            columns, misfits = packed_scores.unpack(self.batch.column(name), self.settings)
+        for misfit in misfits:
+            self._blame(misfit.rows, partial(misfit.fault, name))
+        self.batch = self.batch.with_columns(dict(zip(self.scan.score_columns.values(), columns)))
+
     def _scores(self, name: str) -> Array:
-        fix = (
-            "Correct it under [classes]."
-            if self.settings.classes
-            else "Name the score column with --score or under [columns]."
-        )
+        fix = SCORE_FIX if name == self.settings.columns.score else "Correct it under [classes]."
         scores = self._numbers(name, fix)
         low, high = np.fmin.reduce(scores), np.fmax.reduce(scores)
         if not self.settings.raw and (low < -PROBABILITY_SLACK or high > 1 + PROBABILITY_SLACK):
@@ -182,7 +195,7 @@ class BatchCheck:
             return self._ranges(name, edges)
         with self._column(name, None):
             column = self.batch.coded(name)
-        if name in self.batch.columns and name.casefold() in self.batch.files.values[0].keys:
+        if name in self.batch.columns - self.batch.derived and name.casefold() in self.batch.files.values[0].keys:
             folders = self.batch.in_folders(name)
             codes, used, parts = cross([folders, column])
             for code, file, value in zip(*(part.tolist() for part in (used, *parts))):

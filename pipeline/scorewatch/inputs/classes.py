@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import Settings
-from scorewatch.errors import Fault
+from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.errors import Fault, UsageError
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.rows import INVALID, UNLABELLED
 
@@ -24,13 +24,24 @@ def canonical(label: object) -> str | None:
     return {"true": "1", "false": "0", "": None}.get(text.lower(), re.sub(r"^(-?\d+)\.0+$", r"\1", text))
 
 
+def listed_classes(settings: Settings) -> list[str]:
+    """The configured classes in the order of their numbers. Of a list of two, the positive one is the last."""
+    names = list(settings.classes)
+    if settings.kind == TaskKind.BINARY and names and settings.positive_label is not None:
+        if canonical(settings.positive_label) not in map(canonical, names):
+            raise UsageError(f"positive_label is {settings.positive_label!r}, which is not one of the classes {names}.")
+        names.sort(key=lambda name: canonical(name) == canonical(settings.positive_label))
+    return names
+
+
 class Classes:
     """Numbers the labels of several units, and remembers the values that each unit has shown."""
 
     def __init__(self, settings: Settings, units: int) -> None:
-        self._settings, self._units = settings, units
+        self._units = units
         self._positive = canonical(settings.positive_label)
-        self._numbers = {canonical(name): number for number, name in enumerate(settings.classes)}
+        self._listed = listed_classes(settings)
+        self._numbers = {canonical(name): number for number, name in enumerate(self._listed)}
         self._seen: dict[int, dict[str, str]] = defaultdict(dict)  # unit -> label -> a file that holds it
         self._lock = threading.Lock()
         self.dtype = np.min_scalar_type(-max(len(self._numbers), 2))
@@ -65,7 +76,7 @@ class Classes:
         if self._numbers:
             strays, fix = (
                 [name for name in seen if name not in self._numbers],
-                "Add it to [classes], or correct the labels",
+                "Add it to `classes`, or correct the labels",
             )
         elif self._positive is None and not SELF_EVIDENT.issuperset(seen):
             strays = [name for name in seen if name not in SELF_EVIDENT]
@@ -95,7 +106,7 @@ class Classes:
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""
         if self._numbers:
-            return list(self._settings.classes)
+            return self._listed
         positive = self._positive or "1"
         unseen = {"1": "0", "0": "1"}.get(positive, f"not {positive}")
         return [next((name for name in self._seen[unit] if name != positive), unseen), positive]
