@@ -52,3 +52,10 @@ def test_only_settings_that_change_results_change_their_id():
 def test_a_mistake_is_named(text, words):
     with pytest.raises(UsageError, match=words):
         loaded(text)
+
+
+@pytest.mark.parametrize("text", ["filter = 'x'", "exclude = 1", "[columns]\nregion = 'r'", "[alerts]\nslack = 'x'"])
+def test_no_key_is_suggested_that_is_not_much_like_the_mistake(text):
+    with pytest.raises(UsageError, match="unknown key") as caught:
+        loaded(text)
+    assert "nearest" not in str(caught.value)

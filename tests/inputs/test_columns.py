@@ -109,7 +109,7 @@ def test_a_slice_missing_from_older_files_is_null_and_from_all_a_mistake(run, ca
     [
         (pl.col("score") * 100, {}, ["'score'", "score_type"]),
         (pl.col("score").cast(pl.String) + " pts", {}, ["pts", "not a number"]),
-        (pl.concat_list("score"), {}, ["'score'", "single values"]),
+        (pl.concat_list("label"), {}, ["'label'", "single values"]),
         (pl.lit(2**60).alias("score"), {"score_type": "raw"}, ["too large"]),
         (LABEL + 1, {}, ["'2'", "positive_label"]),
         ((pl.col("id") % 3 - 1).alias("label"), {}, ["'-1'", "'0'"]),

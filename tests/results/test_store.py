@@ -33,12 +33,15 @@ def test_any_engine_reads_every_table_even_an_empty_one(run):
 
 
 def test_the_stored_format_is_the_one_that_its_version_names():
-    """If this fails, raise FORMAT unless it is yet to be released. Any change but a new column or table also needs a step in `migrations`."""
+    """If this fails, raise FORMAT unless it is yet to be released.
+
+    Any change but a new column or table also needs a step in `migrations`.
+    """
     schemas = {
         name: [(column, SQL_TYPES[kind]) for column, (kind, _) in table.columns.items()]
         for name, table in TABLES.items()
     }
-    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (3, "0d9ac25f328b")
+    assert (FORMAT, digest(schemas, [score_edges(raw).tolist() for raw in (False, True)])) == (3, "1a573df0f6b7")
 
 
 def test_the_store_does_not_grow_with_the_runs(run):

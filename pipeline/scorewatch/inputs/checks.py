@@ -43,38 +43,42 @@ class Scan:
         on_ids: Callable[[pl.DataFrame], None] | None,
     ) -> None:
         self.settings, self.units = settings, units
-        self.with_ids, self.on_ids = keep_ids or bool(settings.labels.input), on_ids
+        self.with_ids = keep_ids or bool(settings.labels.input) or settings.drop_duplicates
+        self.on_ids = on_ids if settings.labels.input else None
         self.score_columns = packed_scores.columns_of(settings)
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
         self.categories = {name: Slicing((name,), 1) for name in features}
         self.classes = Classes(settings, units)
         self.faults: dict[int, Fault] = {}
         self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
+        self.filtered = np.zeros(units, np.int64)  # the rows that `where` left out
 
     def wanted(self) -> Wanted:
+        """The columns that the checks read, whether the input holds them or they are derived."""
         names = self.settings.columns
         sliced = [name for slicing in self.slicings for name in slicing.columns]
         label = None if self.settings.labels.input else names.label
         plain = [
             *packed_scores.columns_read(self.settings),
             names.weight,
-            names.date,
             names.id if self.with_ids else None,
         ]
-        return {name: name not in plain for name in (*sliced, *self.categories, names.model, label, *plain) if name}
+        return {name: name not in plain for name in (*sliced, *self.categories, label, *plain) if name}
 
 
 class BatchCheck:
     """One batch on its way to rows."""
 
-    def __init__(self, scan: Scan, batch: Batch, unit: Array) -> None:
-        self.scan, self.settings, self.batch, self.unit = scan, scan.settings, batch, unit
+    def __init__(self, scan: Scan, batch: Batch, numbers: dict[str, Array]) -> None:
+        """`numbers` are the first columns of the rows: their `unit`, and perhaps their `partition`."""
+        self.scan, self.settings, self.batch = scan, scan.settings, batch
+        self.numbers, self.unit = numbers, numbers["unit"]
 
     def rows(self) -> pl.DataFrame:
         """The checked rows (see `scorewatch.rows`) of the units that have no fault."""
         scan, names = self.scan, self.settings.columns
         self._unpack_scores()
-        rows = {"unit": self.unit} | {column: self._scores(name) for column, name in scan.score_columns.items()}
+        rows = self.numbers | {column: self._scores(name) for column, name in scan.score_columns.items()}
         invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in scan.score_columns])
         if "score" in rows:
             bits = values.float_bits(self.batch.column(names.score))

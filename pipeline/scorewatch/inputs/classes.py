@@ -3,7 +3,6 @@
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -40,8 +39,9 @@ class Classes:
     def __init__(self, settings: Settings, units: int) -> None:
         self._units = units
         self._positive = canonical(settings.positive_label)
-        self._listed = listed_classes(settings)
-        self._numbers = {canonical(name): number for number, name in enumerate(self._listed)}
+        self.positive, self.positive_is_implied = self._positive or "1", self._positive is None
+        self.listed = listed_classes(settings)
+        self._numbers = {canonical(name): number for number, name in enumerate(self.listed)}
         self._seen: dict[int, dict[str, str]] = defaultdict(dict)  # unit -> label -> a file that holds it
         self._lock = threading.Lock()
         self.dtype = np.min_scalar_type(-max(len(self._numbers), 2))
@@ -93,20 +93,14 @@ class Classes:
         where = f"{seen[strays[0]]}: column {column!r} holds"
         return Fault(f"{where} {strays[0]!r} (its values are {shown}). {fix}.", f"{where} an unexpected label. {fix}.")
 
-    def placeholders(self, unit: int, column: str, on_oldest_date: Callable[[], "Classes"]) -> Fault | None:
-        """A day of nothing but -1 is all negative for a -1/1 model. For a 0/1 model it is waiting for its labels."""
-        seen = self._seen[unit]
-        if seen.keys() != {"-1"} or self._numbers or self._positive or "0" not in on_oldest_date()._seen[0]:
-            return None
-        return Fault.of(
-            f"{seen['-1']}: column {column!r} holds only '-1', but the model's oldest date has 0. "
-            "Set unknown labels to null or, if -1 is the negative class here, set positive_label = 1."
-        )
+    def seen(self, unit: int) -> dict[str, str]:
+        """The labels that a unit has shown, each with a file that holds it."""
+        return self._seen[unit]
 
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""
         if self._numbers:
-            return self._listed
+            return self.listed
         positive = self._positive or "1"
         unseen = {"1": "0", "0": "1"}.get(positive, f"not {positive}")
         return [next((name for name in self._seen[unit] if name != positive), unseen), positive]

@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 from scorewatch.config.settings import Columns, Config
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs import csv, table_formats
+from scorewatch.inputs.expressions import without_derived_keys
 from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.inputs.sources import Source
 from scorewatch.inputs.values import moment_of, not_a_date
@@ -52,19 +54,24 @@ def discover_predictions(location: str, config: Config) -> list[Source]:
     """Label tables that lie inside the input are not predictions."""
     places = (settings.labels.input for settings in (config, *config.models.values()) if settings.labels.input)
     inside = tuple(os.path.relpath(place, location) + "/" for place in places)
-    return [source for source in discover(location, config.columns) if not f"{source.path}/".startswith(inside)]
+    sources = discover(location, config.columns, derived=config.derived)
+    return [source for source in sources if not f"{source.path}/".startswith(inside)]
 
 
-def discover(location: str, columns: Columns) -> list[Source]:
-    """The files that hold the current rows of a table of predictions or labels. None of them is read yet."""
-    sources = _sources(location, columns)
+def discover(location: str, columns: Columns, derived: Collection[str] = ()) -> list[Source]:
+    """The files that hold the current rows of a table of predictions or labels. None of them is read yet.
+
+    No folder gives a model or a date that is among the `derived` columns.
+    """
+    placing = without_derived_keys(columns, derived)
+    sources = _sources(location, placing)
     # A path that ends within a partitioned table still says which model and date it is.
     parts = location.rstrip("/").split("/")[: -1 if sources and not sources[0].path else None]
     within = _keys("/".join(itertools.takewhile(lambda part: "=" in part, reversed(parts))))
     if given := {key: within[key] for key in (columns.model.casefold(), columns.date.casefold()) if key in within}:
         for source in (source for source in sources if not source.error):
             source.keys = given | source.keys
-            _placed(source, columns)
+            _placed(source, placing)
     return sources
 
 

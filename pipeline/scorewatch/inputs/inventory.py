@@ -9,11 +9,13 @@ from functools import cached_property, partial
 import numpy as np
 from msgspec import Struct, field
 
-from scorewatch.config.settings import Config, digest
+from scorewatch.config.settings import Config
 from scorewatch.errors import Fault, InputError
 from scorewatch.executors import Workers
-from scorewatch.inputs.batches import DEFAULT_MODEL, Partition, Place, batches, missing_column, partitions_of
-from scorewatch.inputs.sources import Source, has_column
+from scorewatch.inputs.batches import DEFAULT_MODEL, Partition, Place, batches, missing_column
+from scorewatch.inputs.expressions import check_expressions, expressions_of
+from scorewatch.inputs.placing import Placer
+from scorewatch.inputs.sources import Source, Wanted, has_column
 
 log = logging.getLogger(__name__)
 SURVEY_ROWS = 1_000_000  # read at once
@@ -67,6 +69,7 @@ def take_inventory(
     sources: list[Source], config: Config, workers: Workers, need_date: bool, known: Mapping[str, Survey] | None = None
 ) -> Inventory:
     """A file whose path lacks the model or the date is surveyed: its key columns are read, once for each version."""
+    check_expressions(config)
     inventory = Inventory()
     unplaced = [source for source in sources if not (source.model and source.date)]
     _survey_all(inventory, unplaced, config, workers, known or {})
@@ -85,9 +88,7 @@ def take_inventory(
 def _survey_all(
     inventory: Inventory, sources: list[Source], config: Config, workers: Workers, known: Mapping[str, Survey]
 ) -> None:
-    own_zones = {name: model.timezone for name, model in config.models.items() if model.timezone != config.timezone}
-    keyed_by = digest(config.columns.model, config.columns.date, (config.timezone, own_zones))
-    unknown = []
+    keyed_by, unknown = Placer(config).id, []
     for source in sources:
         if source.path in known and known[source.path].version == keyed_by + source.version:
             inventory.surveys[source.path] = known[source.path]
@@ -105,21 +106,31 @@ def _survey_all(
 
 def _survey(config: Config, source: Source) -> tuple[dict[Place, int | None] | None, list[Fault]]:
     """A file's rows in each place, or None if it cannot be read, and what is wrong."""
-    keys = config.columns.model, config.columns.date
+    placer, keys = Placer(config), (config.columns.model, config.columns.date)
     try:
         if source.is_ours():
             return {}, []
-        if {name.strip().casefold() for name in source.columns()}.isdisjoint(map(str.casefold, keys)):
+        columns = {name.strip().casefold() for name in source.columns()}
+        if not placer.derives_keys and columns.isdisjoint(map(str.casefold, keys)):
             return {(source.model, source.date): None}, []
     except InputError as error:
         return None, [error.fault]
     errors: list[Fault] = []
-    found = Counter[Place | Fault]()
-    for batch in batches([source], dict(zip(keys, (True, False))), SURVEY_ROWS, lambda _, fault: errors.append(fault)):
-        places = partitions_of(batch, config)
-        counts = np.bincount(places.codes)
-        for code in np.flatnonzero(counts).tolist():
-            found[places.values[code]] += int(counts[code])
+
+    def count(wanted: Wanted) -> Counter[Place | Fault]:
+        found = Counter[Place | Fault]()
+        for batch in batches([source], wanted, SURVEY_ROWS, lambda _, fault: errors.append(fault)):
+            places = placer.places(batch)
+            counts = np.bincount(places.codes)
+            for code in np.flatnonzero(counts).tolist():
+                if (place := places.values[code]) is not None:
+                    found[place] += int(counts[code])
+        return found
+
+    # Rows are counted whether or not `where` keeps them, so its columns are read only for rows that have no place.
+    found = count(placer.wanted(excusing=False))
+    if placer.has_filters and any(isinstance(place, Fault) for place in found):
+        found = count(placer.wanted())
     if errors:
         return None, errors
     in_order = sorted(found, key=str)
@@ -156,10 +167,8 @@ def require_slice_columns(inventory: Inventory, config: Config) -> None:
     for partition in sorted(inventory.partitions, key=lambda partition: partition.date or dt.date.min, reverse=True):
         if partition.model not in columns:
             settings = config.of(partition.model)
-            columns[partition.model] = [
-                *{name for slicing in settings.slicings for name in slicing},
-                *settings.drift.features,
-            ]
+            names = [*{name for slicing in settings.slicings for name in slicing}, *settings.drift.features]
+            columns[partition.model] = [name for name in names if not expressions_of(settings).named(name)]
         for name in columns[partition.model]:
             needed[name].append(inventory.partitions[partition])
     for name, groups in needed.items():

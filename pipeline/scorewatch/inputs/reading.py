@@ -5,11 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from scorewatch.arrays import Array
 from scorewatch.budget import Budget, in_threads
 from scorewatch.config.settings import Config
 from scorewatch.errors import Fault
-from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, Place, batches, partitions_of
+from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, batches
 from scorewatch.inputs.checks import BatchCheck, BatchFailed, Scan
+from scorewatch.inputs.deriving import Deriver, ExpressionFailed
+from scorewatch.inputs.expressions import expressions_of
+from scorewatch.inputs.placing import Placer
 from scorewatch.inputs.sources import Source
 
 
@@ -20,38 +24,103 @@ def read_rows(
     scan: Scan,
     budget: Budget,
 ) -> Iterator[pl.DataFrame]:
-    """Frames of checked rows. What is wrong with the others is noted in `scan`."""
-    faults, unwanted = scan.faults, scan.units
-
-    def file_failed(source: Source, fault: Fault) -> None:
-        for partition in files[source]:
-            faults.setdefault(unit_of[partition], fault)
-
-    def unit_at(place: Place | Fault) -> int:
-        if isinstance(place, Fault):
-            return unwanted
-        unit = unit_of.get(Partition(place[0] or DEFAULT_MODEL, place[1]), unwanted)
-        return unwanted if unit in faults else unit
-
-    def checked(batch: Batch) -> pl.DataFrame | None:
-        places = partitions_of(batch, config)
-        units = list(map(unit_at, places.values))
-        unit = places.mapped(units, np.min_scalar_type(unwanted))
-        if unwanted in units:
-            for code in np.flatnonzero(np.bincount(places.codes[unit == unwanted])).tolist():
-                if isinstance(problem := places.values[code], Fault):
-                    file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
-            batch, unit = batch.only(unit < unwanted), unit[unit < unwanted]
-        try:
-            return BatchCheck(scan, batch, unit).rows() if len(batch) else None
-        except BatchFailed:
-            return None
-
-    wanted = scan.wanted()
+    """Frames of checked rows. What is wrong with the others, and how many `where` left out, is noted in `scan`."""
+    reader = _Reader(files, unit_of, config, scan)
+    wanted = reader.wanted()
     batch_rows = max(1000, budget.rows_at_once * 8 // max(8, len(wanted)))
-    healthy = (file for file, held in files.items() if any(unit_of[partition] not in faults for partition in held))
-    for rows in in_threads(checked, batches(healthy, wanted, batch_rows, file_failed), budget.threads):
-        if rows is not None:
-            yield rows
-        if len(faults) == scan.units:
+    healthy = (file for file, held in files.items() if any(unit_of[partition] not in scan.faults for partition in held))
+    for frames, filtered in in_threads(
+        reader.checked, batches(healthy, wanted, batch_rows, reader.file_failed), budget.threads
+    ):
+        scan.filtered += filtered
+        yield from frames
+        if len(scan.faults) == scan.units:
             return
+
+
+class _Reader:
+    """Takes batches, from any thread, through their steps: place, filter, derive and check."""
+
+    def __init__(
+        self, files: Mapping[Source, Sequence[Partition]], unit_of: Mapping[Partition, int], config: Config, scan: Scan
+    ) -> None:
+        self.files, self.unit_of, self.scan = files, unit_of, scan
+        self.number_of = {partition: number for number, partition in enumerate(unit_of)}
+        self.placer, self.deriver = Placer(config), Deriver(expressions_of(scan.settings), scan.missing)
+
+    def wanted(self) -> dict[str, bool]:
+        # A file that its path does not place may hold other models' rows, which their own `where` may excuse.
+        excusing = not all(file.model for file in self.files)
+        return {**self.placer.wanted(excusing), **self.deriver.expressions.to_read(self.scan.wanted())}
+
+    def file_failed(self, source: Source, fault: Fault) -> None:
+        for partition in self.files[source]:
+            self.scan.faults.setdefault(self.unit_of[partition], fault)
+
+    def checked(self, batch: Batch) -> tuple[list[pl.DataFrame], Array]:
+        """The batch's checked rows, and how many of each unit were filtered out."""
+        batch, numbers = self._placed(batch)
+        frames, filtered = [], np.zeros(self.scan.units, np.int64)
+        pending = [(batch, numbers)] if len(batch) else []
+        while pending:
+            batch, numbers = pending.pop()
+            try:
+                frames += self._rows(batch, numbers, filtered)
+            except ExpressionFailed as failure:
+                pending += self._narrowed(batch, numbers, failure)
+        return frames, filtered
+
+    def _placed(self, batch: Batch) -> tuple[Batch, dict[str, Array]]:
+        """The rows that some unit wants, with their `unit` and, where duplicates are sought, their `partition`."""
+        places, unwanted = self.placer.places(batch), self.scan.units
+        partitions = [
+            None if place is None or isinstance(place, Fault) else Partition(place[0] or DEFAULT_MODEL, place[1])
+            for place in places.values
+        ]
+        units = [self.unit_of.get(partition, unwanted) if partition else unwanted for partition in partitions]
+        units = [unwanted if unit in self.scan.faults else unit for unit in units]
+        numbers = {"unit": places.mapped(units, np.min_scalar_type(unwanted))}
+        if self.scan.settings.drop_duplicates:
+            own = [self.number_of.get(partition, 0) if partition else 0 for partition in partitions]
+            numbers["partition"] = places.mapped(own, np.min_scalar_type(len(self.number_of)))
+        if unwanted not in units:
+            return batch, numbers
+        for code in np.flatnonzero(np.bincount(places.codes[numbers["unit"] == unwanted])).tolist():
+            if isinstance(problem := places.values[code], Fault):
+                self.file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
+        return _only(batch, numbers, numbers["unit"] < unwanted)
+
+    def _rows(self, batch: Batch, numbers: dict[str, Array], filtered: Array) -> list[pl.DataFrame]:
+        left_out = np.zeros_like(filtered)
+        if self.deriver.expressions.where:
+            kept, unit = self.deriver.kept(batch), numbers["unit"]
+            batch, numbers = _only(batch, numbers, kept)
+            left_out = _tally(unit, len(filtered)) - _tally(numbers["unit"], len(filtered))
+        if len(batch) and self.deriver.expressions.derived:
+            batch = self.deriver.with_derived(batch, self.scan.wanted())
+        filtered += left_out  # only now that no expression can fail, and have the rows go through again
+        try:
+            return [BatchCheck(self.scan, batch, numbers).rows()] if len(batch) else []
+        except BatchFailed:
+            return []
+
+    def _narrowed(
+        self, batch: Batch, numbers: dict[str, Array], failure: ExpressionFailed
+    ) -> list[tuple[Batch, dict[str, Array]]]:
+        """DuckDB does not say which row failed, so the rows are halved until they are of one unit and one file."""
+        for codes in () if failure.on_every_row else (numbers["unit"], batch.files.codes):
+            if (low := int(codes.min())) < (high := int(codes.max())):
+                first_half = codes <= (low + high) // 2
+                return [_only(batch, numbers, ~first_half), _only(batch, numbers, first_half)]
+        units, firsts = np.unique(numbers["unit"], return_index=True)
+        for unit, row in zip(units.tolist(), firsts.tolist()):
+            self.scan.faults.setdefault(unit, failure.fault(batch.files[row]))
+        return []
+
+
+def _only(batch: Batch, numbers: dict[str, Array], mask: Array) -> tuple[Batch, dict[str, Array]]:
+    return batch.only(mask), {name: column[mask] for name, column in numbers.items()}
+
+
+def _tally(unit: Array, units: int) -> Array:
+    return np.bincount(unit, minlength=units) if units > 1 else np.array([len(unit)])

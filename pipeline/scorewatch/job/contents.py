@@ -1,6 +1,7 @@
 """How many rows some input has, and a checksum that tells whether other files hold the same rows."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import polars as pl
@@ -22,7 +23,11 @@ LARGEST_32_BIT_PRIME = 4_294_967_291  # two billion remainders of it still add u
 
 
 class Contents(Struct, frozen=True):
-    """Both figures add up over files, whatever the order of the rows and however they are split."""
+    """Both figures add up over files, whatever the order of the rows and however they are split.
+
+    The rows are all that the files hold, so that no setting changes them. Only those that `where` keeps are sure to
+    have a score, and only they are in the checksum.
+    """
 
     rows: int = 0
     checksum: int = 0
@@ -34,11 +39,20 @@ class Contents(Struct, frozen=True):
         return Contents(self.rows - other.rows, self.checksum - other.checksum)
 
 
-def checksums(task: Task, rows: Spool) -> dict[int, int]:
+def checksums(task: Task, *spools: Spool) -> dict[int, int]:
     """Of each unit. A date that is one file in a folder of its own has none, as its rows have nowhere else to be."""
     if sum(map(len, task.files.values())) == len(task.units) and all(source.date for source in task.files):
         return {}
-    return {unit: contents.checksum for unit, contents in _by_unit(rows.frames()).items()}
+    frames = itertools.chain.from_iterable(spool.frames() for spool in spools)
+    return {unit: contents.checksum for unit, contents in _by_unit(frames).items()}
+
+
+def rows_by_unit(spool: Spool) -> Counter[int]:
+    """How many rows of each unit a spool holds."""
+    counts = Counter[int]()
+    for frame in spool.frames(["unit"]):
+        counts.update(dict(frame["unit"].value_counts().iter_rows()))
+    return counts
 
 
 def _by_unit(frames: Iterable[pl.DataFrame]) -> dict[int, Contents]:
@@ -92,4 +106,6 @@ def _read(task: Task) -> list[Contents | Fault]:
     scan = Scan(task.settings, len(task.units), features=(), keep_ids=False, on_ids=None)
     unit_of = {unit.partitions[0]: number for number, unit in enumerate(task.units)}
     found = _by_unit(read_rows(task.files, unit_of, task.config, scan, task.budget))
-    return [scan.faults.get(number) or found[number] for number in range(len(task.units))]
+    return [
+        scan.faults.get(number) or found[number] + Contents(rows) for number, rows in enumerate(scan.filtered.tolist())
+    ]

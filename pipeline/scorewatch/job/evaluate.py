@@ -6,9 +6,9 @@ import polars as pl
 from msgspec import Struct
 
 from scorewatch.errors import Fault
-from scorewatch.job.contents import checksums
+from scorewatch.job.contents import checksums, rows_by_unit
 from scorewatch.job.labelled import LabelledRows, OnIds, labelled_rows
-from scorewatch.job.remarks import Remarks
+from scorewatch.job.remarks import Remarks, inverted_units
 from scorewatch.job.tasks import Task
 from scorewatch.kernel import group_sums
 from scorewatch.metrics import notes
@@ -26,14 +26,14 @@ class Evaluated(Struct):
     tables: dict[str, pl.DataFrame]  # as declared. Except in `metrics`, text keys are Enums
     faults: dict[int, Fault]  # by unit
     remarks: Remarks
-    counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS and checksum
+    counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS, checksum and rows left out
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Evaluated:
     """`metrics` for each unit that did not fail and, with `detail`, every other table."""
     settings, scratch = task.settings, Scratch(task.budget.spool_bytes)
     read = labelled_rows(task, scratch, settings.drift.features if detail else (), on_ids=on_ids)
-    checksum = checksums(task, read.rows) if detail else {}
+    checksum = checksums(task, read.rows, read.duplicates) if detail else {}
     sums = group_sums(read.rows.drain(), read.groups, settings, task.budget, scratch, detail)
     tables = result_tables(sums, settings, read.categories)
     metrics = tables.pop("metrics").hstack(_keys(task, read))
@@ -45,14 +45,20 @@ def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Eval
     if detail:
         named |= _with_names(tables, metrics[["unit", *KEYS]], wanted, read, len(task.units))
     named = {name: TABLES[name].checked(table) for name, table in named.items()}
-    counts = {}
+    counts, duplicates = {}, rows_by_unit(read.duplicates)
     wholes = metrics.head(len(task.units))[["note", *ROW_COUNTS]].cast(dict.fromkeys(ROW_COUNTS[:-1], pl.Int64))
     for number, (note, *figures) in enumerate(wholes.iter_rows()):
         if number not in read.faults:
             counts[number] = dict(zip(ROW_COUNTS, figures), checksum=checksum.get(number))
+            counts[number] |= {"n_filtered": int(read.filtered[number]), "n_duplicates": duplicates[number]}
+            if counts[number]["n_filtered"] and not counts[number]["n_rows"]:
+                read.remarks.emptied += task.units[number].partitions
             for told in (notes.DECISIONS, notes.OFF_SUM):
                 if note and told in note:
                     read.remarks.noted.setdefault(told, set()).add(task.units[number].model)
+    for number in inverted_units(metrics.head(len(task.units))):
+        if number not in read.faults:
+            read.remarks.inverted += task.units[number].partitions
     return Evaluated(named, read.faults, read.remarks, counts)
 
 

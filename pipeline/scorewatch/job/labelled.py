@@ -6,11 +6,14 @@ from functools import cache, partial
 import polars as pl
 from msgspec import Struct
 
+from scorewatch.arrays import Array
 from scorewatch.errors import Fault
 from scorewatch.inputs.checks import Scan
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.groups import groups_of
 from scorewatch.inputs.reading import read_rows
+from scorewatch.job.duplicates import without_duplicates
+from scorewatch.job.placeholders import Seen, glance_at_labels, placeholder_fault
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
 from scorewatch.labels.join import LabelJoin
@@ -29,6 +32,8 @@ class LabelledRows(Struct):
     categories: dict[str, list[str | None]]  # for each `category:` column
     faults: dict[int, Fault]  # by unit. Some rows of such a unit may be in the spool, and mean nothing
     remarks: Remarks
+    filtered: Array  # by unit, how many rows `where` left out
+    duplicates: Spool  # the rows that `drop_duplicates` left out
 
 
 def labelled_rows(
@@ -39,6 +44,9 @@ def labelled_rows(
     scan = Scan(settings, len(task.units), features, keep_ids, on_ids)
     unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
     spool = Spool(scratch, read_rows(task.files, unit_of, task.config, scan, task.budget))
+    duplicates = Spool(scratch)
+    if settings.drop_duplicates:
+        spool, duplicates = without_duplicates(spool, task.budget, keep_ids or bool(settings.labels.input))
     join = LabelJoin(task.labels, settings.labels.input, [unit.model for unit in task.units], scan.classes, keep_ids)
     if settings.labels.input:
         spool = join.apply(spool, task.budget)
@@ -49,15 +57,20 @@ def labelled_rows(
     if settings.classes:
         categories[PREDICTED_CLASS] = list(settings.classes)
     remarks = Remarks(scan.missing, join.conflicts, join.examples, noted)
-    return LabelledRows(spool, groups_of(scan.slicings), scan.classes, categories, scan.faults, remarks)
+    return LabelledRows(
+        spool, groups_of(scan.slicings), scan.classes, categories, scan.faults, remarks, scan.filtered, duplicates
+    )
 
 
 def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str]]:
     """Fail the days whose labels make no sense together. Returns what is to be noted of weeks and months."""
 
     @cache
-    def on_oldest_date(model: str) -> Classes:
-        return labelled_rows(task.for_oldest(model), scratch).classes
+    def on_oldest_date(model: str) -> Seen:
+        oldest = task.for_oldest(model)
+        return labelled_rows(oldest, scratch).classes.seen(0) if late else glance_at_labels(oldest)
+
+    late = bool(task.settings.labels.input)
 
     column, noted = task.settings.labels.label or task.settings.columns.label, dict[str, set[str]]()
     for number, unit in enumerate(task.units):
@@ -66,7 +79,7 @@ def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str
             noted.setdefault(f"the days of a {unit.period} have different negative labels", set()).add(unit.model)
             continue
         if unit.period == "day" and task.oldest:
-            fault = fault or scan.classes.placeholders(number, column, partial(on_oldest_date, unit.model))
+            fault = fault or placeholder_fault(scan.classes, number, column, partial(on_oldest_date, unit.model), late)
         if fault:
             scan.faults.setdefault(number, fault)
     return noted

@@ -99,7 +99,7 @@ class LossRule:
         return found
 
     def _counted_rows(self, partition: Partition) -> int:
-        return (self._records[partition].n_rows or 0) if partition in self._records else 0
+        return self._records[partition].input_rows if partition in self._records else 0
 
     def _loss(self, partition: Partition, seen: str, is_oldest: bool) -> Loss | None:
         stored = self._inputs[partition]

@@ -14,6 +14,7 @@ from msgspec import Struct
 from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError
+from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_inventory
 from scorewatch.inputs.sources import Source
 from scorewatch.job.evaluate import evaluate_task
@@ -70,6 +71,13 @@ def require_data(inventory: Inventory, sources: list[Source], config: Config) ->
         )
 
 
+def _without(metrics: pl.DataFrame, partitions: list[Partition]) -> pl.DataFrame:
+    if not partitions:
+        return metrics
+    keys = pl.DataFrame(partitions, metrics.select("model", "date").schema, orient="row")
+    return metrics.join(keys, on=keys.columns, how="anti", nulls_equal=True, maintain_order="left")
+
+
 def evaluate_once(
     config: Config,
     sources: list[Source],
@@ -89,7 +97,7 @@ def evaluate_once(
         held, results, done = [], [], 0
         for task, result in zip(tasks, workers.map(partial(evaluate_task, detail=detail), tasks)):
             results.append(result)
-            held.append(result.tables.pop("metrics"))
+            held.append(_without(result.tables.pop("metrics"), result.remarks.emptied))
             if sink and ordered and sum(map(len, held)) >= SINK_ROWS:
                 sink(pl.concat(held))
                 held = []
@@ -101,6 +109,9 @@ def evaluate_once(
         metrics = metrics.sort("model", "date", maintain_order=True)
     if sink and metrics.height:
         sink(metrics)
+    if sum(len(result.remarks.emptied) for result in results) < len(units):
+        for result in results:
+            result.remarks.emptied.clear()  # to leave out some partitions is just what a filter is for
     Remarks.tell(result.remarks for result in results)
     faults = [str(fault) for result in results for _, fault in sorted(result.faults.items())]
     counts = [counts for result in results for counts in result.counts.values()]

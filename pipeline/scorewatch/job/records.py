@@ -23,6 +23,8 @@ class PartitionRecord(Struct):
     n: int | None = None
     n_unlabelled: int | None = None
     n_invalid: int | None = None
+    n_filtered: int | None = None
+    n_duplicates: int | None = None
     label_coverage: float | None = None
     label_delay: int | None = None
     new_labels: bool = False
@@ -30,6 +32,11 @@ class PartitionRecord(Struct):
     computed_at: dt.datetime | None = None
     run_id: str | None = None
     fingerprint: str | None = None
+
+    @property
+    def input_rows(self) -> int:
+        """All the rows that its files held, with those that were filtered out or dropped."""
+        return (self.n_rows or 0) + (self.n_filtered or 0) + (self.n_duplicates or 0)
 
 
 class InputFile(Struct, frozen=True, array_like=True):

@@ -113,8 +113,8 @@ class RunState:
             record.label_delay = (latest - record.date).days if latest and gained_labels else earlier.label_delay
         fresh = InputRecord(record.model, record.date, checksum=checksum)
         fresh.files = _files_now(stored.known_files(earlier) if earlier and stored else [], sources)
-        if earlier and stored and (record.n_rows or 0) > (earlier.n_rows or 0):
-            fresh.rows_before, fresh.checksum_before = earlier.n_rows, stored.checksum
+        if earlier and stored and record.input_rows > earlier.input_rows:
+            fresh.rows_before, fresh.checksum_before = earlier.input_rows, stored.checksum
         elif stored:
             fresh.rows_before, fresh.checksum_before = stored.rows_before, stored.checksum_before
         self.partitions[partition], self.inputs[partition] = record, fresh

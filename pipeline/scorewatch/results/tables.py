@@ -182,6 +182,8 @@ TABLES = {
             "error": (TEXT, "Why it failed."),
             "files": (COUNT, "Input files."),
             **_ROWS,
+            "n_filtered": (COUNT, "Rows that `where` left out. They are not in n_rows."),
+            "n_duplicates": (COUNT, "Rows that `drop_duplicates` left out. They are not in n_rows."),
             "label_delay": (COUNT, "How many days behind the model's latest date it was when it last gained labels."),
             "new_labels": (FLAG, "Labels have changed since it was computed."),
             **_SETTINGS,
