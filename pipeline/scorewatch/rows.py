@@ -3,7 +3,7 @@
 Every column holds plain numbers with no nulls, and integers are as narrow as their values allow.
 
     unit            The set of results that the row belongs to: a partition, or a week or month of them.
-    partition       Its partition's number within the task, only until duplicates have been dropped.
+    partition       Its partition's number within the task, only where duplicates or labels are matched by it.
     by:SLICE        Its group within that slicing. `Groups` has the names.
     label           Its class's number (of two classes, 1 is the positive), UNLABELLED or INVALID.
     score           Float64. With several classes there is score:0, score:1, ... instead.

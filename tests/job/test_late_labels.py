@@ -1,6 +1,7 @@
 import shutil
 import uuid
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorewatch
-from scorewatch.inputs import ids
 from scorewatch.inputs.parquet import ParquetSource
-from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from support import TINY_MEMORY, day, first, predictions, put, same, sklearn_metrics, stored, whole
 
@@ -146,7 +145,7 @@ def test_snapshots_under_new_names_replace_each_other(run):
         outcomes(A if night % 2 else FLIPPED, name=f"{night}.parquet")
         run()
     same(whole(), sklearn_metrics(A))
-    assert len(Store.existing("results").file_set.find("_labels")) == 1
+    assert len(Store.existing("results").file_set.find("_label_copies")) == 1
 
 
 def test_a_change_outside_the_range_waits_for_its_turn(run):
@@ -218,38 +217,18 @@ def test_a_date_column_that_is_named_must_be_there(run):
     assert "labelled_at" in run(labels=LABELS | {"date": "labelled_at"}).problems[0]
 
 
-def text_ids_over_two_nights(run, between):
+def test_stored_ids_do_not_depend_on_the_hash_of_polars(run, monkeypatch):
     one, two = (rows.with_columns(id=pl.format("u-{}", "id")) for rows in (A, B))
     put(one.drop("label"))
     put(two.drop("label"), 1)
     outcomes(one.head(300), 1)
     run()
-    between()
+    old_hash = pl.Series.hash
+    monkeypatch.setattr(pl.Series, "hash", lambda series, seed: old_hash(series, seed + 10))
     outcomes(one.tail(100), 2)
     assert list(run().computed) == [("m", day(0))]
     same(whole(), sklearn_metrics(A))
-
-
-def test_stored_text_ids_are_found_by_their_keys_alone(run, monkeypatch):
-    read, original = set(), FileSet.read
-
-    def noting(file_set, table, *more, **named):
-        rows = original(file_set, table, *more, **named)
-        read.update(rows.columns)
-        return rows
-
-    text_ids_over_two_nights(run, lambda: monkeypatch.setattr(FileSet, "read", noting))
-    assert read & {"key", "text"} == {"key"}
-
-
-def test_keys_that_another_polars_stored_are_not_trusted(run, monkeypatch, request):
-    def upgrade():
-        old_hash = pl.Series.hash
-        monkeypatch.setattr(pl.Series, "hash", lambda series, seed: old_hash(series, seed + 10))
-        ids.hasher.cache_clear()
-
-    request.addfinalizer(ids.hasher.cache_clear)
-    text_ids_over_two_nights(run, upgrade)
+    assert not [file for file in Path("results/data").rglob("*.parquet") if "u-" in pl.read_parquet(file).write_csv()]
 
 
 def test_models_that_share_a_task_but_not_a_layout(run):

@@ -69,7 +69,17 @@ def test_a_first_run_that_was_killed_is_swept_up_by_the_next():
 
 @pytest.mark.parametrize(
     "table",
-    ["metrics", "score_counts", "metrics_weekly", "drift", "partitions", "settings", "_ids", "_labels", "_inputs"],
+    [
+        "metrics",
+        "score_counts",
+        "metrics_weekly",
+        "drift",
+        "partitions",
+        "settings",
+        "_id_index",
+        "_label_copies",
+        "_inputs",
+    ],
 )
 def test_a_forced_run_rebuilds_a_file_that_was_cut_short(table):
     path = next(Path("results/data", table).iterdir())

@@ -13,8 +13,10 @@ from msgspec import Meta, field
 
 Name = Annotated[str, Meta(min_length=1)]
 NonNegative = Annotated[float, Meta(ge=0, lt=1e300)]
+Id = Name | Annotated[tuple[Name, ...], Meta(min_length=1)]  # one column, or several
 Period = Literal["week", "month"]
 BYTE_UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12, "KIB": 2**10, "MIB": 2**20, "GIB": 2**30}
+LABEL_TABLE_PATIENCE_DAYS = 35  # how long a table's labels may take where nothing says: a month, and some slack
 
 
 def digest(*parts: object) -> str:
@@ -52,10 +54,15 @@ class Columns(Section, frozen=True):
 
     label: Name = "label"
     score: Name = "score"
-    id: Name = "id"
+    id: Id = "id"
     model: Name = "model"
     date: Name = "date"
     weight: Name | None = None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The columns that make up the id."""
+        return (self.id,) if isinstance(self.id, str) else self.id
 
 
 class Cost(Section, frozen=True):
@@ -70,11 +77,36 @@ class Labels(Section, frozen=True):
 
     input: str = ""
     delay_days: Annotated[int, Meta(ge=0, le=36_500)] | None = None
-    id: Name | None = None
+    id: Id | None = None
     label: Name | None = None
     date: Name | None = None
     where: str = ""
     derived: dict[Name, Name] = field(default_factory=dict)
+    match: Literal["latest", "date", "next"] | None = None
+    missing: bool | int | float | Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.delay_days is None and (self.match == "next" or self.missing is not None):
+            raise ValueError('`missing` and match = "next" need delay_days: how long a label may take')
+        if isinstance(self.missing, str) and not self.missing.strip():
+            raise ValueError("`missing` is blank; give the label of a prediction that has none")
+
+    @property
+    def by_date(self) -> bool:
+        """Whether a label's date decides which predictions get it."""
+        return self.match in ("date", "next")
+
+    @property
+    def window_days(self) -> int | None:
+        """If so, how many days after a prediction its label may be dated."""
+        return {"date": 0, "next": self.delay_days}.get(self.match or "")
+
+    def result_changing(self) -> dict[str, object]:
+        """Those that change which label a row gets. It is empty where each simply gets its id's latest."""
+        if not self.input or not (self.by_date or self.missing is not None):
+            return {}
+        delay = None if self.match == "date" and self.missing is None else self.delay_days
+        return {"match": self.match if self.by_date else "latest", "missing": self.missing, "delay_days": delay}
 
 
 class DateRange(Section, frozen=True):
@@ -189,6 +221,8 @@ class Settings(Section, frozen=True):
         for column, edges in self.edges.items():
             if not edges or list(edges) != sorted(set(edges)) or not all(map(math.isfinite, edges)):
                 raise ValueError(f"the edges of {column!r} must be finite numbers in rising order")
+        if self.labels.id and len(Columns(id=self.labels.id).ids) != len(self.columns.ids):
+            raise ValueError("`id` must name as many columns under [labels] as under [columns], in the same order")
         if self.timezone != "UTC" and self.timezone not in _timezones():
             raise ValueError(f'unknown timezone {self.timezone!r}; use a name such as "Europe/Paris"')
 
@@ -217,6 +251,7 @@ class Settings(Section, frozen=True):
             "where": self.where,
             "derived": dict(sorted(self.derived.items())),
             "drop_duplicates": self.drop_duplicates,
+            "labels": self.labels.result_changing(),
         }
         return {
             "slices": sorted(self.slicings[1:]),

@@ -18,7 +18,7 @@ from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.inputs.groups import GROUP_LIMIT, Slicing
-from scorewatch.inputs.ids import ids_of, keys_of
+from scorewatch.inputs.ids import combined, keys_of
 from scorewatch.inputs.sources import Source, Wanted
 from scorewatch.rows import CATEGORY, INVALID, NUMBER, UNLABELLED
 
@@ -40,11 +40,11 @@ class Scan:
         units: int,
         features: Sequence[str],
         keep_ids: bool,
-        on_ids: Callable[[pl.DataFrame], None] | None,
+        with_partitions: bool = False,
     ) -> None:
         self.settings, self.units = settings, units
         self.with_ids = keep_ids or bool(settings.labels.input) or settings.drop_duplicates
-        self.on_ids = on_ids if settings.labels.input else None
+        self.with_partitions = with_partitions or settings.drop_duplicates
         self.score_columns = packed_scores.columns_of(settings)
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
         self.categories = {name: Slicing((name,), 1) for name in features}
@@ -61,7 +61,7 @@ class Scan:
         plain = [
             *packed_scores.columns_read(self.settings),
             names.weight,
-            names.id if self.with_ids else None,
+            *(names.ids if self.with_ids else ()),
         ]
         return {name: name not in plain for name in (*sliced, *self.categories, label, *plain) if name}
 
@@ -187,12 +187,11 @@ class BatchCheck:
         return self.scan.classes.number(labels, self.unit, files)
 
     def _keys(self) -> list[pl.Series]:
-        name = self.settings.columns.id
-        with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
-            ids = ids_of(self.batch.series(name))
-        if self.scan.on_ids:
-            self.scan.on_ids(ids.hstack([pl.Series("unit", self.unit)]))
-        return keys_of(ids).get_columns()
+        keys = []
+        for name in self.settings.columns.ids:
+            with self._column(name, "Rows are matched on it. Name the id column under [columns]."):
+                keys.append(keys_of(self.batch.column(name)))
+        return combined(keys).get_columns()
 
     def _slice_values(self, name: str) -> Text:
         if edges := self.settings.edges.get(name):

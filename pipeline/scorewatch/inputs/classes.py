@@ -5,7 +5,6 @@ import threading
 from collections import defaultdict
 
 import numpy as np
-import polars as pl
 
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings, TaskKind
@@ -56,14 +55,6 @@ class Classes:
                 if name is not None and len(seen) <= len(self._numbers) + VALUES_SHOWN:
                     seen.setdefault(name, str(files.values[file]))
         return labels.mapped(list(map(self._number, names)), self.dtype)
-
-    def number_late(self, labels: pl.Series, unit: pl.Series, file: str) -> pl.Series:
-        """The same for labels that were joined from one file of a label table. They are Categorical, and never null."""
-        codes = labels.to_physical().to_numpy()
-        a_row_of_each = np.zeros(codes.max() + 1, np.uint32)
-        a_row_of_each[codes] = np.arange(len(codes), dtype=np.uint32)
-        files = Coded(np.zeros(len(unit), np.uint8), [file])
-        return pl.Series(self.number(Coded(codes, labels.gather(a_row_of_each).to_list()), unit.to_numpy(), files))
 
     def _number(self, name: str | None) -> int:
         if name is None:

@@ -94,7 +94,7 @@ def _sources(location: str, columns: Columns) -> list[Source]:
 def _lone_file(location: str, folder: Folder, entry: Entry, columns: Columns) -> Source:
     facts: dict[str, Any] = {"name": location, "size": entry.size, "version": entry.version, "modified": entry.modified}
     if location.lower().endswith(csv.SUFFIXES):
-        anchors = (columns.label, columns.score, columns.id)
+        anchors = (columns.label, columns.score, *columns.ids)
         return csv.CsvSource(**facts, folder=folder, anchors=anchors, label=columns.label)
     problem = entry.error
     if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):

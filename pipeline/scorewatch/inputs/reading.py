@@ -71,7 +71,7 @@ class _Reader:
         return frames, filtered
 
     def _placed(self, batch: Batch) -> tuple[Batch, dict[str, Array]]:
-        """The rows that some unit wants, with their `unit` and, where duplicates are sought, their `partition`."""
+        """The rows that some unit wants, with their `unit` and, if the scan asks, their `partition`."""
         places, unwanted = self.placer.places(batch), self.scan.units
         partitions = [
             None if place is None or isinstance(place, Fault) else Partition(place[0] or DEFAULT_MODEL, place[1])
@@ -80,7 +80,7 @@ class _Reader:
         units = [self.unit_of.get(partition, unwanted) if partition else unwanted for partition in partitions]
         units = [unwanted if unit in self.scan.faults else unit for unit in units]
         numbers = {"unit": places.mapped(units, np.min_scalar_type(unwanted))}
-        if self.scan.settings.drop_duplicates:
+        if self.scan.with_partitions:
             own = [self.number_of.get(partition, 0) if partition else 0 for partition in partitions]
             numbers["partition"] = places.mapped(own, np.min_scalar_type(len(self.number_of)))
         if unwanted not in units:

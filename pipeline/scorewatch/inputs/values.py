@@ -45,7 +45,7 @@ def series_of(column: Any) -> pl.Series:
     if pa.types.is_timestamp(column.type) and column.type.tz:
         # The values are instants in any zone, and Polars knows fewer zones than Arrow, such as no +05:30.
         column = column.cast(pa.timestamp(column.type.unit, "UTC"))
-    return _to_series(_as_utf8(column) if column.type in TEXT_TYPES else column)
+    return _to_series(as_utf8(column) if column.type in TEXT_TYPES else column)
 
 
 def spelt(series: pl.Series) -> pl.Series:
@@ -120,13 +120,13 @@ def _to_numpy(column: Any, null: float) -> Array:
 
 def _texts(distinct: Any) -> list[str | None]:
     texts: list[str | None]
-    texts = _as_utf8(distinct).to_pylist() if distinct.type in TEXT_TYPES else spelt(series_of(distinct)).to_list()
+    texts = as_utf8(distinct).to_pylist() if distinct.type in TEXT_TYPES else spelt(series_of(distinct)).to_list()
     if "".join(filter(None, texts)).isascii():
         return texts
     return [text and normalize("NFC", text) for text in texts]  # é is one letter, however typed
 
 
-def _as_utf8(text: Any) -> Any:
+def as_utf8(text: Any) -> Any:
     """Parquet's reader takes a text column at its word, and other bytes crash Polars."""
     try:
         text.validate(full=True)

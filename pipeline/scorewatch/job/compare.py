@@ -22,7 +22,8 @@ from scorewatch.job.remarks import Remarks
 from scorewatch.job.state import require_models
 from scorewatch.job.tasks import Task, Unit
 from scorewatch.kernel import group_sums
-from scorewatch.labels.join import by_id
+from scorewatch.labels.ambiguity import ambiguous
+from scorewatch.labels.buckets import by_id
 from scorewatch.metrics.paired import differences
 from scorewatch.results.tables import GROUP
 from scorewatch.rows import OTHER, Groups
@@ -54,8 +55,9 @@ def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFram
             units = [Unit.of(Partition(model, date)) for date in dates]
             share = Budget(max(budget.threads // 2, 1), budget.memory // 2)
             read = labelled_rows(Task.of(units, inventory, config, label_store, share), scratch, keep_ids=True)
-            if read.faults:
-                raise InputError("\n".join(dict.fromkeys(map(str, read.faults.values()))))
+            changing = {Partition(model, dates[unit]): keys for unit, keys in read.joined.changing.items()}
+            if faults := [*read.faults.values(), *ambiguous(changing).values()]:
+                raise InputError("\n".join(dict.fromkeys(map(str, faults))))
             Remarks.tell([read.remarks])
             return read
 

@@ -16,6 +16,7 @@ from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.reading import read_rows
 from scorewatch.inputs.sources import Source
 from scorewatch.job.tasks import Task, Unit
+from scorewatch.labels.join import TaskLabels
 from scorewatch.rows import score_column
 from scorewatch.spool import Spool
 
@@ -99,11 +100,13 @@ class ContentsReader:
     def _task(self, source: Source, model: str) -> Task:
         """For all the model's dates in the file, so that it is read once."""
         partitions = [partition for partition in self._inventory.partitions_in[source] if partition.model == model]
-        return Task(list(map(Unit.of, partitions)), {source: partitions}, self._config, [], self._workers.budget(), {})
+        return Task(
+            list(map(Unit.of, partitions)), {source: partitions}, self._config, TaskLabels(), self._workers.budget(), {}
+        )
 
 
 def _read(task: Task) -> list[Contents | Fault]:
-    scan = Scan(task.settings, len(task.units), features=(), keep_ids=False, on_ids=None)
+    scan = Scan(task.settings, len(task.units), features=(), keep_ids=False)
     unit_of = {unit.partitions[0]: number for number, unit in enumerate(task.units)}
     found = _by_unit(read_rows(task.files, unit_of, task.config, scan, task.budget))
     return [

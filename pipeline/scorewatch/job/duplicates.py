@@ -21,7 +21,7 @@ def without_duplicates(spool: Spool, budget: Budget, keep_ids: bool) -> tuple[Sp
     """Drain a spool of checked rows, with their ids and `partition`, into the rows that count and those that do not."""
     kept, dropped = Spool(spool.scratch), Spool(spool.scratch)
     for own, rows in zip(_changes(spool, budget), spool.drain()):
-        rows = rows.drop("partition") if keep_ids else rows.drop("partition", *KEY)
+        rows = rows if keep_ids else rows.drop("partition", *KEY)
         if own.size:
             label = rows["label"].to_numpy().copy()
             for changes in own.drain():

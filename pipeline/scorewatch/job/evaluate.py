@@ -7,10 +7,11 @@ from msgspec import Struct
 
 from scorewatch.errors import Fault
 from scorewatch.job.contents import checksums, rows_by_unit
-from scorewatch.job.labelled import LabelledRows, OnIds, labelled_rows
+from scorewatch.job.labelled import LabelledRows, labelled_rows
 from scorewatch.job.remarks import Remarks, inverted_units
 from scorewatch.job.tasks import Task
 from scorewatch.kernel import group_sums
+from scorewatch.labels.join import Joined, OnIds
 from scorewatch.metrics import notes
 from scorewatch.metrics.results import enum_of, result_tables
 from scorewatch.results.tables import KEYS, TABLES
@@ -27,12 +28,14 @@ class Evaluated(Struct):
     faults: dict[int, Fault]  # by unit
     remarks: Remarks
     counts: dict[int, dict[str, Any]]  # of each unit that did not fail: its ROW_COUNTS, checksum and rows left out
+    joined: Joined
 
 
 def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Evaluated:
     """`metrics` for each unit that did not fail and, with `detail`, every other table."""
     settings, scratch = task.settings, Scratch(task.budget.spool_bytes)
-    read = labelled_rows(task, scratch, settings.drift.features if detail else (), on_ids=on_ids)
+    features = settings.drift.features if detail and not task.units[0].features_kept else ()
+    read = labelled_rows(task, scratch, features, on_ids=on_ids)
     checksum = checksums(task, read.rows, read.duplicates) if detail else {}
     sums = group_sums(read.rows.drain(), read.groups, settings, task.budget, scratch, detail)
     tables = result_tables(sums, settings, read.categories)
@@ -59,7 +62,7 @@ def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Eval
     for number in inverted_units(metrics.head(len(task.units))):
         if number not in read.faults:
             read.remarks.inverted += task.units[number].partitions
-    return Evaluated(named, read.faults, read.remarks, counts)
+    return Evaluated(named, read.faults, read.remarks, counts, read.joined)
 
 
 def _keys(task: Task, read: LabelledRows) -> pl.DataFrame:

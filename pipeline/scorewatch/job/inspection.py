@@ -10,6 +10,7 @@ from scorewatch.inputs.inventory import Inventory, require_slice_columns, take_i
 from scorewatch.job.contents import ContentsReader
 from scorewatch.job.one_shot import require_data, scratch_files
 from scorewatch.job.plan import Plan, Selection, plan
+from scorewatch.job.relabelling import relabelled
 from scorewatch.job.state import RunState, require_models
 from scorewatch.labels.store import LabelStore, refresh
 from scorewatch.results.files import FileSet
@@ -45,8 +46,9 @@ def inspect(
     elif not inventory.partitions and not inventory.problems:
         inventory.problems.append(f"There are no predictions in {config.input}. The stored results stand.")
     require_models(selection, {partition.model for partition in (*inventory.partitions, *state.partitions)})
-    labels = refresh(config, stored, target, workers)
+    labels = refresh(config, inventory, stored, target, workers)
     reader, forced = ContentsReader(inventory, config, workers), selection if force else None
+    labels.touched = relabelled(labels, state.inputs, config)
     work = plan(inventory, state.partitions, state.inputs, labels.touched, config, forced, reader)
     if work.stale:
         require_slice_columns(inventory, config)

@@ -1,9 +1,8 @@
 """A task's checked rows with their labels: what `run`, `eval` and `compare` all start from. No metric is made here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
-import polars as pl
 from msgspec import Struct
 
 from scorewatch.arrays import Array
@@ -12,15 +11,14 @@ from scorewatch.inputs.checks import Scan
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.groups import groups_of
 from scorewatch.inputs.reading import read_rows
+from scorewatch.job.conflicts import conflicting_ids
 from scorewatch.job.duplicates import without_duplicates
 from scorewatch.job.placeholders import Seen, glance_at_labels, placeholder_fault
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
-from scorewatch.labels.join import LabelJoin
+from scorewatch.labels.join import Joined, LabelJoin, OnIds
 from scorewatch.rows import CATEGORY, PREDICTED_CLASS, Groups
 from scorewatch.spool import Scratch, Spool
-
-OnIds = Callable[[pl.DataFrame], None]  # takes each batch's ids, as `unit` and the columns of `ids_of`
 
 
 class LabelledRows(Struct):
@@ -34,6 +32,7 @@ class LabelledRows(Struct):
     remarks: Remarks
     filtered: Array  # by unit, how many rows `where` left out
     duplicates: Spool  # the rows that `drop_duplicates` left out
+    joined: Joined
 
 
 def labelled_rows(
@@ -41,24 +40,39 @@ def labelled_rows(
 ) -> LabelledRows:
     """Read and check the task's files, and join any late labels. A unit's number is its place in `task.units`."""
     settings = task.settings
-    scan = Scan(settings, len(task.units), features, keep_ids, on_ids)
+    late = bool(settings.labels.input)
+    # In a week or a month, a row's label may depend on which day it is of.
+    with_partitions = task.units[0].period != "day" and bool(settings.labels.result_changing())
+    scan = Scan(settings, len(task.units), features, keep_ids, with_partitions)
     unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
+    for partition, stage in task.labels.stages.items():
+        if fault := stage.fault(partition, settings):
+            scan.faults.setdefault(unit_of[partition], fault)
     spool = Spool(scratch, read_rows(task.files, unit_of, task.config, scan, task.budget))
     duplicates = Spool(scratch)
     if settings.drop_duplicates:
-        spool, duplicates = without_duplicates(spool, task.budget, keep_ids or bool(settings.labels.input))
-    join = LabelJoin(task.labels, settings.labels.input, [unit.model for unit in task.units], scan.classes, keep_ids)
-    if settings.labels.input:
-        spool = join.apply(spool, task.budget)
+        spool, duplicates = without_duplicates(spool, task.budget, keep_ids or late)
+    joined = Joined()
+    if late:
+        join = LabelJoin(task.labels, [unit.partitions for unit in task.units], settings, scan.classes)
+        spool, joined = join.apply(spool, task.budget, keep_ids, on_ids), join.found
     noted = _check_labels(task, scan, scratch)
     if len(scan.faults) == len(task.units):
         spool = Spool(scratch)
     categories = {CATEGORY + name: slicing.members()[1] for name, slicing in scan.categories.items()}
     if settings.classes:
         categories[PREDICTED_CLASS] = list(settings.classes)
-    remarks = Remarks(scan.missing, join.conflicts, join.examples, noted)
+    remarks = Remarks(scan.missing, joined.conflicts, conflicting_ids(task, joined), noted)
     return LabelledRows(
-        spool, groups_of(scan.slicings), scan.classes, categories, scan.faults, remarks, scan.filtered, duplicates
+        spool,
+        groups_of(scan.slicings),
+        scan.classes,
+        categories,
+        scan.faults,
+        remarks,
+        scan.filtered,
+        duplicates,
+        joined,
     )
 
 

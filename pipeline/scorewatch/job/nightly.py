@@ -25,7 +25,8 @@ from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
 from scorewatch.job.plan import Selection
 from scorewatch.job.prune import remove
-from scorewatch.job.records import Cause, PartitionRecord
+from scorewatch.job.records import Cause, InputRecord, PartitionRecord
+from scorewatch.job.relabelling import first_labels, label_bases, units_of
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.result import RunResult
 from scorewatch.job.reviews import ReviewSchedule
@@ -33,6 +34,8 @@ from scorewatch.job.state import RunState
 from scorewatch.job.status import warn_of_kept_results
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.job.update import ModelUpdate, Written, apply_update, evaluate_and_write
+from scorewatch.labels.ambiguity import ambiguous
+from scorewatch.labels.parts import INDEX, parts_of
 from scorewatch.monitor import webhook
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
@@ -86,7 +89,11 @@ class _Run(msgspec.Struct, dict=True):
         self.result = RunResult(f"{self.started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}", problems=self.found.problems)
         unchanged = present.keys() - plan.stale.keys() - plan.unreadable.keys()
         self.result.unchanged = sum(partition in self.selection for partition in unchanged)
-        self.units = [Unit.of(partition, why) for partition, why in plan.stale.items() if partition in self.selection]
+        stale = units_of(plan, self.state.partitions, self.state.inputs)
+        self.units = [unit for unit in stale if unit.partitions[0] in self.selection]
+        self.found.labels.first_labels = first_labels(plan, self.found.labels, self.state.inputs, self.config)
+        self.label_bases = label_bases(self.found.labels, self.config)
+        self.undecided: list[tuple[Task, Written]] = []  # days whose labels may prove ambiguous once all are read
         self.readable = set(plan.current)  # the dates whose input is what their results came from
         self.remarks: list[Remarks] = []
         self.earlier_runs = self.store.read("runs")
@@ -117,11 +124,14 @@ class _Run(msgspec.Struct, dict=True):
 
     def _round(self, pending: deque[Task], deadline: float) -> None:
         def until_deadline() -> Iterator[Task]:
-            while pending and (not updates or time.monotonic() < deadline):
+            while pending and (not updates or self.undecided or time.monotonic() < deadline):
                 yield pending.popleft()
 
         updates: dict[str, ModelUpdate] = {}
         self._evaluate(until_deadline(), updates)
+        if self.undecided:
+            self._evaluate(until_deadline(), updates)  # the deadline may have passed before the first was known
+            self._decide(updates)
         self._remove_vacated()
         unfinished = {unit.model for task in pending for unit in task.units}
         ready = {
@@ -154,19 +164,45 @@ class _Run(msgspec.Struct, dict=True):
 
         for written in self.workers.map(partial(evaluate_and_write, self.store.file_set.empty()), noted()):
             task = started.popleft()
-            self.result.problems += map(str, written.faults.values())
             own = {model: self._update_of(model, updates) for model in {unit.model for unit in task.units}}
             for file in written.files:
                 own[file.model or ""].fresh.append(file)
-            for number, unit in enumerate(task.units):
-                if number not in written.faults:
-                    own[unit.model].computed.append(unit)
-                elif unit.period == "day" and unit.date:
-                    own[unit.model].failed.append(unit.date)
-            if task.units[0].period == "day":
-                self._note_days(task, written)
+            if written.joined.changing and task.units[0].period == "day":
+                self.undecided.append((task, written))
             else:
-                self.remarks.append(Remarks(noted=written.remarks.noted))  # its days have told the rest
+                self._note_task(task, written, updates)
+
+    def _decide(self, updates: dict[str, ModelUpdate]) -> None:
+        """Fail the days whose labels are ambiguous, now that the ids of all the others are known."""
+        changing = {
+            task.units[number].partitions[0]: keys
+            for task, written in self.undecided
+            for number, keys in written.joined.changing.items()
+        }
+        # A date that this run evaluates, with any of those keys, has them among its own changing ones.
+        outdated = {unit.partitions[0] for unit in self.units} | self.found.plan.lost(Cause.MOVED)
+        faults = ambiguous(changing, parts_of(self.store.file_set, self.store.file_set.find(INDEX)), outdated)
+        for task, written in self.undecided:
+            for number, unit in enumerate(task.units):
+                if unit.partitions[0] in faults:
+                    written.faults.setdefault(number, faults[unit.partitions[0]])
+                    written.counts.pop(number, None)
+            self._note_task(task, written, updates)
+        self.undecided = []
+
+    def _note_task(self, task: Task, written: Written, updates: dict[str, ModelUpdate]) -> None:
+        self.result.problems += map(str, written.faults.values())
+        for number, unit in enumerate(task.units):
+            if number not in written.faults:
+                updates[unit.model].computed.append(unit)
+                if written.features_kept:
+                    updates[unit.model].features_kept.add(unit.date)
+            elif unit.period == "day" and unit.date:
+                updates[unit.model].failed.append(unit.date)
+        if task.units[0].period == "day":
+            self._note_days(task, written)
+        else:
+            self.remarks.append(Remarks(noted=written.remarks.noted))  # its days have told the rest
 
     def _note_days(self, task: Task, written: Written) -> None:
         self.remarks.append(written.remarks)
@@ -181,7 +217,16 @@ class _Run(msgspec.Struct, dict=True):
             record = PartitionRecord(
                 **partition._asdict(), **counts, **made, files=len(sources), fingerprint=fingerprint
             )
-            self.state.note_computed(record, sources, checksum, self.found.inventory.of_model[partition.model][-1].date)
+            read = InputRecord(
+                record.model, record.date, checksum=checksum, label_basis=self.label_bases.get(partition)
+            )
+            read.first_label, read.conflicts = (
+                written.joined.first_labels.get(number),
+                written.joined.conflict_sums.get(number),
+            )
+            self.found.labels.first_labels[partition] = read.first_label or 0
+            latest = self.found.inventory.of_model[partition.model][-1].date
+            self.state.note_computed(record, read, sources, latest, written.features_kept)
             self.result.computed[partition] = unit.reason
             self.readable.add(partition)
         self.result.rows.update({name: sum(one[name] for one in written.counts.values()) for name in ROW_TOTALS})

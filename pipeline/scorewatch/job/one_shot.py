@@ -20,6 +20,7 @@ from scorewatch.inputs.sources import Source
 from scorewatch.job.evaluate import evaluate_task
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Unit, pack
+from scorewatch.labels.ambiguity import ambiguous
 from scorewatch.labels.store import LabelStore, refresh
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import TABLES
@@ -59,7 +60,7 @@ def stateless(
         require_data(inventory, sources, config)
         require_slice_columns(inventory, config)
         file_set = stack.enter_context(scratch_files()) if late else None
-        yield workers, inventory, refresh(config, file_set, file_set, workers) if file_set else LabelStore()
+        yield workers, inventory, refresh(config, inventory, file_set, file_set, workers) if file_set else LabelStore()
 
 
 def require_data(inventory: Inventory, sources: list[Source], config: Config) -> None:
@@ -95,16 +96,21 @@ def evaluate_once(
         order = [unit.order() for task in tasks for unit in task.units]
         ordered = order == sorted(order)
         held, results, done = [], [], 0
+        changing: dict[Partition, pl.Series] = {}  # these may prove ambiguous, so from the first on, rows wait
         for task, result in zip(tasks, workers.map(partial(evaluate_task, detail=detail), tasks)):
             results.append(result)
             held.append(_without(result.tables.pop("metrics"), result.remarks.emptied))
-            if sink and ordered and sum(map(len, held)) >= SINK_ROWS:
+            changing |= {task.units[number].partitions[0]: keys for number, keys in result.joined.changing.items()}
+            if sink and ordered and not changing and sum(map(len, held)) >= SINK_ROWS:
                 sink(pl.concat(held))
                 held = []
             done += len(task.units)
             if progress:
                 progress(done, len(units))
     metrics = pl.concat(held or [TABLES["metrics"].frame()])
+    if refused := ambiguous(changing):
+        keys = pl.DataFrame(list(refused), metrics.select("model", "date").schema, orient="row")
+        metrics = metrics.join(keys, on=keys.columns, how="anti", maintain_order="left")
     if not ordered:
         metrics = metrics.sort("model", "date", maintain_order=True)
     if sink and metrics.height:
@@ -118,5 +124,5 @@ def evaluate_once(
     rows = Counter({name: sum(one[name] for one in counts) for name in ("n_unlabelled", "n_invalid")})
     if counts:
         label_store.warn_if_unused(sum(one["n"] for one in counts))
-    problems = list(dict.fromkeys([*inventory.problems, *label_store.problems, *faults]))
+    problems = list(dict.fromkeys([*inventory.problems, *label_store.problems, *faults, *map(str, refused.values())]))
     return Evaluation(metrics.clear() if sink else metrics, results[0].tables if detail else {}, rows, problems)

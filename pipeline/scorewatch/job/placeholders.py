@@ -85,7 +85,7 @@ def _fault(file: str, column: str, other: str, usual: str | None) -> Fault:
 def glance_at_labels(task: Task) -> Seen:
     """The labels in the first rows of a task's one unit, whose labels are among its own columns."""
     settings = replace(task.settings, slices=(), edges={}, drop_duplicates=False)
-    scan, rows = Scan(settings, 1, features=(), keep_ids=False, on_ids=None), 0
+    scan, rows = Scan(settings, 1, features=(), keep_ids=False), 0
     for frame in read_rows(task.files, dict.fromkeys(task.units[0].partitions, 0), task.config, scan, GLANCE):
         rows += frame.height
         if len(scan.classes.seen(0)) > 1 or rows >= GLANCE_ROWS:

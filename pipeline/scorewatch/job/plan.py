@@ -17,6 +17,7 @@ from scorewatch.job.losses import Loss, LossRule
 from scorewatch.job.records import Cause, InputRecord, PartitionRecord, fingerprint
 
 Value = TypeVar("Value")
+LABELS_CHANGED = "labels changed"
 
 
 class Selection(Struct, frozen=True):
@@ -92,7 +93,7 @@ def plan(
             reasons = {
                 "failed before": record.status == "failed",
                 "input changed": record.run_id and record.fingerprint != result.fingerprints[partition],
-                "labels changed": record.new_labels or partition in relabelled,
+                LABELS_CHANGED: record.new_labels or partition in relabelled,
                 "settings changed": record.settings not in (settings[partition.model], None),
                 "results damaged": partition in inputs and inputs[partition].damaged,
             }

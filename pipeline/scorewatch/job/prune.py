@@ -8,10 +8,11 @@ import polars as pl
 from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
+from scorewatch.job.one_shot import scratch_files
 from scorewatch.job.periods import bounds
 from scorewatch.job.plan import Selection, by_model
 from scorewatch.job.state import RunState, require_models
-from scorewatch.labels.store import LabelStore, stored_labels, touched_by
+from scorewatch.labels.store import LabelStore
 from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from scorewatch.results.tables import DAILY, PERIOD_TABLES
@@ -39,14 +40,14 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
 
 def _forget_deleted_labels(config: Config, file_set: FileSet, state: RunState, dry_run: bool) -> None:
     """The dates that lose labels go stale, as when a label file changes."""
-    labels, losing = LabelStore(stored_labels(file_set)), set[Partition]()
-    gone = [part for part in labels.parts if part.gone]
-    with executors.start(config.execution, allow_remote=False) as workers:
+    with executors.start(config.execution, allow_remote=False) as workers, scratch_files() as scratch:
+        labels = LabelStore.open(file_set, scratch if dry_run else file_set, workers)
+        gone = [part for part in labels.parts if part.gone]
         for owner in {part.origin.owner for part in gone}:
-            left = [part for part in labels.of(owner) if not part.gone]
-            losing |= touched_by(labels.of(owner), left, owner, config, file_set, workers) & state.partitions.keys()
+            labels.change(owner, [part for part in labels.of(owner) if not part.gone], config, file_set, workers)
+    losing = labels.touched & state.partitions.keys()
     state.note_new_labels(losing)
-    LabelStore([part for part in labels.parts if not part.gone]).put_in(file_set)
+    labels.put_in(file_set)
     log.info(
         "%s %s label(s) of deleted files. %d partition(s) lose labels at the next run, if their input is there.",
         "Would forget" if dry_run else "Forgot",

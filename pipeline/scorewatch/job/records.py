@@ -81,6 +81,10 @@ class InputRecord(Struct):
     loss_seen_in: str | None = None  # the fingerprint for which that was judged
     rows_left: int | None = None
     damaged: bool = False  # some of its stored results could not be read, and were dropped
+    # With late labels:
+    label_basis: str | None = None  # see `relabelling.label_bases`
+    first_label: int | None = None  # no copy of a label file with a lower serial number names any of its ids
+    conflicts: int | None = None  # a checksum of the ids of its rows with conflicting labels
 
     def known_files(self, record: PartitionRecord) -> list[InputFile]:
         """Stores before format 3 have only the names and versions in the partition's fingerprint."""
@@ -114,3 +118,4 @@ class ModelRecord(Struct, frozen=True):
     latest_date: dt.date | None = None
     latest_arrived_at: dt.datetime | None = None
     days_behind: int = 0  # the other models, when its latest date came
+    relabelled_since: dt.date | None = None  # as `changed_since`, of the dates whose labels alone changed

@@ -41,7 +41,9 @@ class ReviewSchedule:
         """A model's review, and its record once that is done. If the record stays the same, none is needed."""
         model, settings = before.model, self._config.of(before.model)
         after = replace(self._with_latest_date(before), baseline_digest=baseline_digest(settings), changed_since=None)
+        after = replace(after, relabelled_since=None)
         changed_since = before.changed_since if before.baseline_digest == after.baseline_digest else dt.date.min
+        changed_since = min(filter(None, (changed_since, before.relabelled_since)), default=None)
         failures = {record.date: record.error for record in records.values() if record.error}
         delay = max((record.label_delay for record in records.values() if record.label_delay is not None), default=None)
         present, expected_until = self._present[model], self._expected_until(after)

@@ -103,7 +103,12 @@ class RunState:
         record.status, record.error = "failed", fault.without_values
 
     def note_computed(
-        self, record: PartitionRecord, sources: list[Source], checksum: int | None, latest: dt.date | None
+        self,
+        record: PartitionRecord,
+        fresh: InputRecord,
+        sources: list[Source],
+        latest: dt.date | None,
+        only_labels: bool,
     ) -> None:
         """`latest` is the model's latest date in the input, which tells how late any new labels came."""
         partition = Partition(record.model, record.date)
@@ -111,7 +116,6 @@ class RunState:
         if earlier:
             gained_labels = earlier.n is not None and (record.n or 0) > earlier.n
             record.label_delay = (latest - record.date).days if latest and gained_labels else earlier.label_delay
-        fresh = InputRecord(record.model, record.date, checksum=checksum)
         fresh.files = _files_now(stored.known_files(earlier) if earlier and stored else [], sources)
         if earlier and stored and record.input_rows > earlier.input_rows:
             fresh.rows_before, fresh.checksum_before = earlier.input_rows, stored.checksum
@@ -119,8 +123,8 @@ class RunState:
             fresh.rows_before, fresh.checksum_before = stored.rows_before, stored.checksum_before
         self.partitions[partition], self.inputs[partition] = record, fresh
         model = self.model(record.model)
-        if model.changed_since is None or record.date < model.changed_since:
-            self.models[record.model] = replace(model, changed_since=record.date)
+        since = "relabelled_since" if only_labels else "changed_since"
+        self.models[record.model] = replace(model, **{since: min(getattr(model, since) or record.date, record.date)})
 
     def note_damaged(self, partitions: Iterable[Partition]) -> None:
         for partition in self.inputs.keys() & partitions:

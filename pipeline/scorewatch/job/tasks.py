@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,11 +14,20 @@ from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
-from scorewatch.labels.lookup import Part
+from scorewatch.labels.join import TaskLabels
 from scorewatch.labels.store import LabelStore, owner_of
 
 TASK_BYTES = 8_000_000  # of input: enough that a task's fixed 6 ms of Polars calls hardly count
 TASK_UNITS = 2000  # bounds the results that a task holds
+# A task searches the label copies once, so with late labels it is larger: at least this, and more as those grow.
+LATE_LABEL_TASK_BYTES = 64_000_000
+
+
+class LeftOut(NamedTuple):
+    """Tells which of a date's rows are invalid. Feature counts leave those out, so they stand while this does."""
+
+    rows: int
+    conflicts: int  # a checksum of the ids of those with conflicting labels
 
 
 class Unit(Struct, frozen=True):
@@ -29,6 +39,7 @@ class Unit(Struct, frozen=True):
     reason: str = ""
     period: str = "day"
     note: str | None = None
+    features_kept: LeftOut | None = None  # only its labels have changed since its features were counted
 
     @classmethod
     def of(cls, partition: Partition, reason: str = "") -> "Unit":
@@ -44,7 +55,7 @@ class Task(Struct, frozen=True):
     units: list[Unit]
     files: dict[Source, list[Partition]]
     config: Config
-    labels: list[Part]
+    labels: TaskLabels
     budget: Budget
     oldest: Mapping[str, tuple[Partition, list[Source]]]  # of each of its models, in the whole input
 
@@ -53,14 +64,18 @@ class Task(Struct, frozen=True):
         cls, units: list[Unit], inventory: Inventory, config: Config, label_store: LabelStore, budget: Budget
     ) -> "Task":
         model = units[0].model
-        labels = label_store.of(owner_of(config, model)) if config.of(model).labels.input else []
-        firsts = (inventory.oldest[model] for model in {unit.model for unit in units})
+        firsts = [inventory.oldest[model] for model in {unit.model for unit in units}]
+        labels = TaskLabels()
+        if config.of(model).labels.input:
+            own = [partition for unit in units for partition in unit.partitions]
+            labels = label_store.for_task(owner_of(config, model), own)
         oldest = {first.model: (first, inventory.partitions[first]) for first in firsts}
         return cls(units, _files_of(units, inventory), config, labels, budget, oldest)
 
     def for_oldest(self, model: str) -> "Task":
         partition, sources = self.oldest[model]
-        return replace(self, units=[Unit.of(partition)], files={source: [partition] for source in sources}, oldest={})
+        files, labels = {source: [partition] for source in sources}, self.labels.whole(partition)
+        return replace(self, units=[Unit.of(partition)], files=files, labels=labels, oldest={})
 
     @property
     def settings(self) -> Settings:
@@ -82,16 +97,21 @@ def pack(
     kinds = {model: (config.of(model).id, owner_of(config, model)) for model in {unit.model for unit in units}}
     alike = defaultdict(list)
     for unit in sorted(units, key=Unit.order):
-        alike[unit.period, kinds[unit.model]].append(unit)
-    sets = [_sharing_files(members, inventory) for members in alike.values()]
+        alike[unit.period, kinds[unit.model], bool(unit.features_kept)].append(unit)
+    # Dates that only gained labels are quick, so they go last, where they fill the gaps between the workers.
+    kinds_in_order = sorted(alike.values(), key=lambda members: bool(members[0].features_kept))
+    sets = [_sharing_files(members, inventory) for members in kinds_in_order]
     total = max(1, sum(size for some in sets for _, size in some))
-    # Each task searches the labels once, so with late labels tasks are as large as memory allows.
-    large = max(TASK_BYTES, min(total, workers.memory // 40) // workers.count)
-    return [
-        Task.of(sorted(batch, key=Unit.order), inventory, config, label_store, workers.budget(size / total))
-        for members, some in zip(alike.values(), sets)
-        for batch, size in _batched(some, large if config.of(members[0].model).labels.input else TASK_BYTES)
-    ]
+    large = max(LATE_LABEL_TASK_BYTES, sum(part.file.size for part in label_store.parts) // 2)
+    large = max(TASK_BYTES, min(large, min(total, workers.memory // 40) // workers.count))
+    tasks = []
+    for members, some in zip(kinds_in_order, sets):
+        # Results are stored model by model, so only tiny ones share a task, unless that saves a search of the labels.
+        target, shared = (large, large) if config.of(members[0].model).labels.input else (TASK_BYTES, TASK_BYTES // 8)
+        for batch, size in _batched(some, target, shared):
+            budget = workers.budget(size / total)
+            tasks.append(Task.of(sorted(batch, key=Unit.order), inventory, config, label_store, budget))
+    return tasks
 
 
 def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[Unit], int]]:
@@ -119,12 +139,11 @@ def _sharing_files(units: list[Unit], inventory: Inventory) -> list[tuple[list[U
     return [(together, sizes[index]) for index, together in members.items()]
 
 
-def _batched(sets: list[tuple[list[Unit], int]], target: int) -> Iterator[tuple[list[Unit], int]]:
+def _batched(sets: list[tuple[list[Unit], int]], target: int, shared: int) -> Iterator[tuple[list[Unit], int]]:
     batch: list[Unit] = []
     held = 0
     for units, size in sets:
-        # Results are stored model by model, so only tiny ones share a task.
-        room = target if not batch or batch[-1].model == units[0].model else TASK_BYTES // 8
+        room = target if not batch or batch[-1].model == units[0].model else shared
         if batch and (held + size > room or len(batch) + len(units) > TASK_UNITS):
             yield batch, held
             batch, held = [], 0

@@ -5,17 +5,20 @@ from typing import Any
 
 import polars as pl
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from scorewatch.errors import Fault
 from scorewatch.job import restatements
-from scorewatch.job.evaluate import evaluate_task
+from scorewatch.job.evaluate import Evaluated, evaluate_task
 from scorewatch.job.periods import StalePeriod
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task, Unit
+from scorewatch.labels.join import Joined
+from scorewatch.labels.parts import INDEX
 from scorewatch.metrics.results import enum_of
 from scorewatch.monitor.review import Review, Reviewed, review
 from scorewatch.results.files import FileSet, StoredFile
-from scorewatch.results.tables import DAILY, KEYS, PERIOD_TABLES
+from scorewatch.results.tables import DAILY, FROM_FEATURES, KEYS, PERIOD_TABLES
 
 
 class Written(Struct):
@@ -25,6 +28,8 @@ class Written(Struct):
     counts: dict[int, dict[str, Any]]
     faults: dict[int, Fault]
     remarks: Remarks
+    joined: Joined
+    features_kept: bool  # only the tables that depend on labels were written
 
 
 def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
@@ -38,12 +43,24 @@ def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
             file_set.add(table, own, own["model"][0])
 
     def write_ids(ids: pl.DataFrame) -> None:
-        write("_ids", ids.hstack(units[ids["unit"]]))
+        write(INDEX, ids.hstack(units[ids["unit"]]))
 
-    result = evaluate_task(task, detail=period == "day", on_ids=write_ids if period == "day" else None)
+    kept = bool(task.units[0].features_kept)
+    result = evaluate_task(task, detail=period == "day", on_ids=write_ids if period == "day" and not kept else None)
+    if kept and not _leaves_out_the_same_rows(task, result):
+        whole = [replace(unit, features_kept=None) for unit in task.units]
+        return evaluate_and_write(file_set, replace(task, units=whole))
     for table, rows in result.tables.items():
-        write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
-    return Written(file_set.files, result.counts, result.faults, result.remarks)
+        if not (kept and table in FROM_FEATURES):
+            write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
+    return Written(file_set.files, result.counts, result.faults, result.remarks, result.joined, kept)
+
+
+def _leaves_out_the_same_rows(task: Task, result: Evaluated) -> bool:
+    return all(
+        task.units[number].features_kept == (counts["n_invalid"], result.joined.conflict_sums.get(number, 0))
+        for number, counts in result.counts.items()
+    )
 
 
 class ModelUpdate(Struct):
@@ -56,6 +73,7 @@ class ModelUpdate(Struct):
     fresh: list[StoredFile] = field(default_factory=list)
     computed: list[Unit] = field(default_factory=list)
     failed: list[dt.date] = field(default_factory=list)
+    features_kept: set[dt.date | None] = field(default_factory=set)  # the computed days that only gained labels
     pooled: list[StalePeriod] = field(default_factory=list)  # periods to make from stored counts
     review: Review | None = None
 
@@ -65,7 +83,8 @@ def apply_update(update: ModelUpdate) -> tuple[list[StoredFile], Reviewed | None
     file_set, fresh = update.file_set.with_files(update.file_set.files), update.file_set.with_files(update.fresh)
     if undeclared := {file.table for file in fresh.files} - {*DAILY, *PERIOD_TABLES.values()}:
         raise ValueError(f"Nothing would commit the table(s) {sorted(undeclared)}. List them in DAILY.")
-    fresh.drop("_ids", update.failed)  # ids are written as they are read, before a date is known to fail
+    for table in DAILY if update.failed else ():
+        fresh.drop(table, update.failed)  # a date may be found to fail after some of its rows are written
     for period, table in PERIOD_TABLES.items():
         units = [unit for unit in update.computed if unit.period == period]
         if pooled := [stale for stale in update.pooled if stale.unit.period == period]:
@@ -76,7 +95,7 @@ def apply_update(update: ModelUpdate) -> tuple[list[StoredFile], Reviewed | None
         again = {unit.date: unit.reason for unit in units if unit.date and unit.reason != "new"}
         _restate(file_set, fresh, period, again, update)
         for name in DAILY if period == "day" else (table,):
-            file_set.drop(name, again)
+            file_set.drop(name, again.keys() - update.features_kept if name in FROM_FEATURES else again)
             file_set.files += fresh.find(name)
     reviewed = review(file_set, update.review) if update.review else None
     file_set.compact()

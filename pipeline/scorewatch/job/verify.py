@@ -50,7 +50,9 @@ def verify(config: Config, selection: Selection) -> tuple[pl.DataFrame, list[str
             alike[made_by].append(unit)
         for made_by, units in alike.items():
             models = {unit.model: _as_stored(definitions[made_by], config.of(unit.model)) for unit in units}
-            tasks = pack(units, found.inventory, msgspec.structs.replace(config, models=models), found.labels, workers)
+            as_stored = msgspec.structs.replace(config, models=models)
+            found.labels.note_stages(found.inventory, as_stored)
+            tasks = pack(units, found.inventory, as_stored, found.labels, workers)
             for differing, faults in workers.map(partial(_differences, store.file_set), tasks):
                 differences.append(differing)
                 problems += map(str, faults)
@@ -77,7 +79,9 @@ def _as_stored(definition: str, now: Settings) -> Settings:
     """The settings that made some results. Where the labels are is not among them, so that is as it is now."""
     stored = json.loads(definition)
     del stored["features"]
-    labels = now.labels if stored.pop("late_labels") else msgspec.structs.replace(now.labels, input="")
+    labels = msgspec.structs.replace(now.labels, **stored.pop("labels", {"match": "latest", "missing": None}))
+    if not stored.pop("late_labels"):
+        labels = msgspec.structs.replace(labels, input="")
     return msgspec.structs.replace(msgspec.convert(stored, Settings), labels=labels)
 
 

@@ -1,138 +1,62 @@
-"""Find ids in stored files, and settle what several labels for one id amount to."""
-
-from __future__ import annotations
+"""Find some keys in stored files. Most files hold none of them, so the first aim is to turn those away cheaply."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
-from msgspec.structs import replace
 
 from scorewatch.arrays import Array
 from scorewatch.budget import in_threads
-from scorewatch.inputs.ids import KEY, NO_ID, hasher, keys_of
-from scorewatch.labels.index import IdIndex
-from scorewatch.results.files import FileSet, Origin, StoredFile
+from scorewatch.labels.order import leading_bits, sorted_by_key
+from scorewatch.labels.parts import Part
 
-LABEL = ["model", "label", "at"]
-JOIN_BYTES_PER_ROW = 400
-# Stored ids are worth reading up to this many times the wanted ones, before anything is spent on reading fewer.
-STORED_PER_WANTED = 3
+# A filter has 16 to 32 slots for each wanted key, so that about one other key in 25 passes it. Past 16 MB it would
+# fall out of the processor's cache.
+SPARE_FILTER_BITS, LARGEST_FILTER_BITS = 4, 24
+BLOCK_ROWS = 65_536  # keys that are filtered at a time, within the cache
 
 
-class Part(Struct, frozen=True):
-    """A stored file of ids, with the means to read it."""
+class Lookup:
+    """Some wanted keys, of which there is at least one. Stored keys pass a filter, and the few that remain a join."""
 
-    file_set: FileSet
-    file: StoredFile
+    def __init__(self, keys: pl.Series) -> None:
+        ordered = sorted_by_key(keys.to_frame("key"))["key"].to_numpy()
+        self._keys = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+        self._wanted = pl.Series("key", self._keys).set_sorted().to_frame()
+        self._bits = min(len(self._keys).bit_length() + SPARE_FILTER_BITS, LARGEST_FILTER_BITS)
+        self._filter = np.zeros(2**self._bits, bool)
+        self._filter[self._slots(self._keys)] = True
 
-    @property
-    def gone(self) -> bool:
-        return bool(self.file.origin and self.file.origin.gone)
+    def search(self, parts: Sequence[Part], threads: int = 1) -> Iterator[tuple[int, pl.DataFrame]]:
+        """The number of each part that holds any of the keys, and the `key` and `row` of each that it holds."""
+        likely = [number for number, part in enumerate(parts) if self._may_be_in(part)]
+        for number, found in zip(likely, in_threads(self._in, (parts[number] for number in likely), threads)):
+            if found.height:
+                yield number, found
 
-    @property
-    def origin(self) -> Origin:
-        assert self.file.origin, "only copies of label files have one"
-        return self.file.origin
+    def rows(
+        self, parts: Sequence[Part], columns: Sequence[str], threads: int = 1
+    ) -> Iterator[tuple[Part, pl.DataFrame]]:
+        """Each part that holds any of the keys, and some columns of those rows."""
+        for number, found in self.search(parts, threads):
+            yield parts[number], parts[number].read(columns)[found["row"]]
 
-    def marked(self, **changes: object) -> Part:
-        return Part(self.file_set, replace(self.file, origin=replace(self.origin, **changes)))
-
-    def may_hold(self, firsts: Array, lasts: Array, any_text: bool) -> bool:
-        """`firsts` and `lasts` are the ends of some ranges of whole-number ids, rising."""
-        span = self.file.span
-        assert span is not None
-        if any_text and span.any_text:
-            return True
-        if span.least is None or span.greatest is None:
+    def _may_be_in(self, part: Part) -> bool:
+        """Ids that rise with time are told by their range, with no file opened."""
+        span = part.file.span
+        if span is None or span.least is None:
             return False
-        after = int(lasts.searchsorted(span.least))
-        return after < len(firsts) and bool(firsts[after] <= span.greatest)
+        after = self._keys.searchsorted(span.least)
+        return bool(after < len(self._keys) and self._keys[after] <= span.greatest)
 
-    def read(self, columns: Sequence[str | pl.Expr], where: pl.Expr | None = None) -> pl.DataFrame:
-        return self.file_set.with_files([self.file]).read(self.file.table, columns, where=where)
+    def _slots(self, keys: Array) -> Array:
+        return leading_bits(keys, int(self._keys[0]), int(self._keys[-1]), self._bits)
 
-    def keys(self) -> pl.DataFrame:
-        """Each row's key and check. Stored ones save reading and hashing the text, if they were hashed as here."""
-        assert self.file.span
-        if self.file.span.any_text:
-            stored = self.read(KEY, where=pl.col("hasher") == hasher())
-            if stored.height == self.file.rows:
-                return stored
-        return keys_of(
-            self.read(["number", "text" if self.file.span.any_text else pl.lit(None, pl.String).alias("text")])
-        )
-
-    def frame(self, columns: Sequence[str]) -> pl.DataFrame:
-        """With keys, and without the rows that have no id."""
-        return self.read(columns).hstack(self.keys().cast(pl.Int64)).filter(pl.col("check") != NO_ID)
-
-
-def parts_of(file_set: FileSet, files: Sequence[StoredFile]) -> list[Part]:
-    """Stored files of ids, each able to read itself."""
-    reader = file_set.empty()  # a task that holds a part should not carry the whole manifest
-    return [Part(reader, file) for file in files]
-
-
-def likely(parts: Sequence[Part], wanted: pl.DataFrame) -> list[int]:
-    """The numbers of the parts whose spans do not rule out every wanted id."""
-    numbers, any_text = wanted["key"].filter(wanted["check"] == 0).to_numpy(), bool((wanted["check"] & 1).max())
-    lowest, highest = ([numbers.min()], [numbers.max()]) if len(numbers) else ([], [])
-    found = [
-        number for number, part in enumerate(parts) if part.may_hold(np.array(lowest), np.array(highest), any_text)
-    ]
-    if sum(parts[number].file.rows for number in found) <= STORED_PER_WANTED * len(numbers):
-        return found
-    # A few stray ids can stretch the extent over every part. Sorting is then cheaper than reading.
-    numbers = np.sort(numbers)
-    return [number for number in found if parts[number].may_hold(numbers, numbers, any_text)]
-
-
-def matches(
-    parts: Sequence[Part], wanted: pl.DataFrame, columns: Sequence[str | pl.Expr] = LABEL, threads: int = 1
-) -> Iterator[pl.DataFrame]:
-    """The inner join of `wanted` (key, check, ...) with the `columns` of each part that holds any of its ids.
-
-    Each frame also has its `part`'s number, and whether that is `gone`. Of other parts, only the keys are read.
-    """
-
-    def search(number: int) -> pl.DataFrame | None:
-        part = parts[number]
-        theirs, ours = index.find(part.keys())
-        if not len(ours):
-            return None
-        return part.read(columns)[theirs].hstack(wanted[ours]).with_columns(part=number, gone=part.gone)
-
-    if candidates := likely(parts, wanted):
-        index = IdIndex(wanted)
-        yield from (found for found in in_threads(search, candidates, threads) if found is not None)
-
-
-def settled(labels: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """One row for each key, with `conflict`.
-
-    Repeats that agree count once, and the latest date wins. A label from a file that has since been
-    deleted counts only while no other names the id.
-    """
-    repeated = labels.select(pl.len().over(keys) > 1).to_series()
-    single = labels.filter(~repeated).with_columns(conflict=False)
-    contested = (
-        labels.filter(repeated)
-        .filter(~pl.col("gone") | pl.col("gone").all().over(keys))
-        .filter(pl.col("at").is_null() | (pl.col("at") == pl.col("at").max().over(keys)))
-        .sort("label", "at", "part")
-        .group_by(keys)
-        .agg(pl.all().first(), conflict=pl.col("label").n_unique() > 1)
-    )
-    return pl.concat([single, contested.select(single.columns)])
-
-
-def bucket_count(rows: int, memory: int) -> int:
-    """How many buckets of ids a join of that many rows needs, to keep within the memory."""
-    return max(1, -(-rows * JOIN_BYTES_PER_ROW // memory))
-
-
-def bucket_of(key: pl.Series, buckets: int) -> pl.Series:
-    """By a hash, since ids often share a remainder. It holds only within one process, so it is never stored."""
-    return (key.hash(0) % buckets).alias("bucket")
+    def _in(self, part: Part) -> pl.DataFrame:
+        keys, passed = pl.Series(part.arrow(["key"])["key"]).to_numpy(), []
+        for start in range(0, len(keys), BLOCK_ROWS):
+            slots = self._slots(keys[start : start + BLOCK_ROWS])
+            passed.append(np.flatnonzero(self._filter.take(slots, mode="clip")) + start)
+        rows = np.concatenate(passed)
+        candidates = sorted_by_key(pl.DataFrame({"key": keys.take(rows), "row": rows.astype(np.uint32)}))
+        return candidates.join(self._wanted, on="key")

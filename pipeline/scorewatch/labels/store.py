@@ -2,52 +2,31 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import logging
 import os
+from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-import polars as pl
 from msgspec import Struct, field
 
-from scorewatch.config.settings import Columns, Config, Settings, digest
-from scorewatch.errors import Fault, InputError
+from scorewatch.config.settings import Config, Settings
 from scorewatch.executors import Workers
-from scorewatch.inputs import values
-from scorewatch.inputs.batches import Batch, Partition, batches, missing_column
-from scorewatch.inputs.classes import canonical
-from scorewatch.inputs.discover import discover
-from scorewatch.inputs.ids import ids_of
+from scorewatch.inputs.batches import Partition
+from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
+from scorewatch.labels import upgrade
 from scorewatch.labels.changes import touched
+from scorewatch.labels.copying import LabelTable, copy
 from scorewatch.labels.deleted import without_superseded
-from scorewatch.labels.lookup import Part, parts_of
-from scorewatch.results.files import FileSet, Origin, StoredFile
-from scorewatch.results.tables import TABLES
+from scorewatch.labels.join import TaskLabels
+from scorewatch.labels.parts import COPIES, INDEX, Part, parts_of
+from scorewatch.labels.stages import Stage, Stages
+from scorewatch.results.files import FileSet, Origin
 
 log = logging.getLogger(__name__)
-PART_ROWS = 500_000
-
-
-class LabelTable(NamedTuple):
-    """Where a model's labels are, and how they are read."""
-
-    location: str
-    columns: Columns
-    needs_date: bool
-    timezone: str
-
-    @classmethod
-    def of(cls, settings: Settings) -> LabelTable:
-        labels, names = settings.labels, settings.columns
-        columns = Columns(
-            id=labels.id or names.id,
-            label=labels.label or names.label,
-            model=names.model,
-            date=labels.date or names.date,
-        )
-        return cls(labels.input, columns, bool(labels.date), settings.timezone)
+SERIALS_A_COMMIT = 2**32  # more files than one run can copy, so that a later run's serial numbers are all higher
 
 
 def owner_of(config: Config, model: str) -> str | None:
@@ -59,52 +38,87 @@ class LabelStore(Struct):
     """The copies of all label files, and what the last refresh found."""
 
     parts: list[Part] = field(default_factory=list)
+    upgraded: list[Part] = field(default_factory=list)  # the index of an older store, in today's form
     touched: set[Partition] = field(default_factory=set)  # stored partitions whose labels have changed
     problems: list[str] = field(default_factory=list)
+    unreadable: set[str | None] = field(default_factory=set)  # the owners of the tables that those are in
+    stages: dict[Partition, Stage] = field(default_factory=dict)  # of each partition that has late labels
+    # For some partitions, a serial number below which no copy names their ids. Those copies need not be searched.
+    first_labels: dict[Partition, int] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, stored: FileSet, target: FileSet, workers: Workers) -> LabelStore:
+        """The copies that a store holds. An older store's are converted into `target`."""
+        converted = upgrade.converted(stored, target, workers)
+        parts = parts_of(stored, stored.find(COPIES)) + [part for part in converted if part.file.table == COPIES]
+        return cls(parts, [part for part in converted if part.file.table == INDEX])
 
     def of(self, owner: str | None) -> list[Part]:
         return [part for part in self.parts if part.origin.owner == owner]
 
+    def for_task(self, owner: str | None, partitions: Collection[Partition]) -> TaskLabels:
+        """What a task that evaluates these partitions needs."""
+        parts = sorted(self.of(owner), key=lambda part: part.origin.serial)
+        first = min(self.first_labels.get(partition, 0) for partition in partitions)
+        stages = {partition: self.stages.get(partition, Stage.OPEN) for partition in partitions}
+        return TaskLabels(parts, stages, first)
+
+    def change(self, owner: str | None, after: list[Part], config: Config, stored: FileSet, workers: Workers) -> None:
+        """Make these the owner's copies, and note the stored partitions that this touches."""
+        index = [*parts_of(stored, stored.find(INDEX)), *self.upgraded]
+        models = {model for model in {part.file.model or "" for part in index} if owner_of(config, model) == owner}
+        index = [part for part in index if part.file.model in models]
+        self.touched |= touched(self.of(owner), after, index, config, workers)
+        self.parts = [part for part in self.parts if part.origin.owner != owner] + after
+
+    def note_stages(self, inventory: Inventory, config: Config) -> None:
+        """Tell the stage of each partition in the input."""
+        for model, partitions in inventory.of_model.items():
+            if (settings := config.of(model)).labels.input:
+                owner = owner_of(config, model)
+                stages = Stages(self.of(owner), settings, partitions[-1].date, owner in self.unreadable)
+                self.stages |= {partition: stages.of(partition.date) for partition in partitions}
+
     def put_in(self, file_set: FileSet) -> None:
         """Make these the copies that the store's next commit holds."""
-        others = [file for file in file_set.files if file.table != "_labels"]
-        file_set.files = others + [part.file for part in self.parts]
+        others = [file for file in file_set.files if file.table not in (COPIES, *upgrade.OLD_TABLES)]
+        file_set.files = others + [part.file for part in (*self.parts, *self.upgraded)]
 
     def warn_if_unused(self, labelled_rows: int) -> None:
-        if not labelled_rows and any(part.file.rows for part in self.parts):
+        all_join = all(stage.joins for stage in self.stages.values())
+        if not labelled_rows and all_join and any(part.file.rows for part in self.parts):
             log.warning("No label has the id of any prediction. Check that both tables write their ids alike.")
 
 
-def stored_labels(stored: FileSet) -> list[Part]:
-    """The copies that a store holds."""
-    return parts_of(stored, stored.find("_labels"))
-
-
-def touched_by(
-    before: list[Part], after: list[Part], owner: str | None, config: Config, stored: FileSet, workers: Workers
-) -> set[Partition]:
-    """The stored partitions whose labels differ when the owner's label files go from `before` to `after`."""
-    indexed = [file for file in stored.find("_ids") if owner_of(config, file.model or "") == owner]
-    return touched(before, after, parts_of(stored, indexed), workers)
-
-
-def refresh(config: Config, stored: FileSet, target: FileSet, workers: Workers) -> LabelStore:
+def refresh(config: Config, inventory: Inventory, stored: FileSet, target: FileSet, workers: Workers) -> LabelStore:
     """Copy new and changed label files to `target`. The `stored` files are not changed."""
-    labels = LabelStore(stored_labels(stored))
-    for owner in dict.fromkeys([None, *(owner_of(config, model) for model in config.models)]):
-        table = LabelTable.of(config if owner is None else config.of(owner))
+    labels = LabelStore.open(stored, target, workers)
+    readers: dict[str | None, list[Settings]] = {None: [config]}
+    for model, settings in config.models.items():
+        readers.setdefault(owner_of(config, model), []).append(settings)
+    for owner, sharing in readers.items():
+        table, rules = LabelTable.of(sharing[0]), [settings.labels for settings in sharing]
         if not table.location:
             continue
         origins = _origins(table, owner, config.output, stored.generation)
         if not origins:
             log.warning("There are no label files in %s.", table.location)
-        before = labels.of(owner)
-        own = _of_this_table(before, list(origins.values()))
-        after = _copied(origins, table, own, target, workers, labels.problems)
-        if after != before:
-            after = without_superseded(own, after, target)
-            labels.touched |= touched_by(before, after, owner, config, stored, workers)
-            labels.parts = [part for part in labels.parts if part.origin.owner != owner] + after
+        own = _of_this_table(labels.of(owner), list(origins.values()))
+        may_list = any(rule.missing is not None and not rule.label for rule in rules)
+        after, problems = _copied(origins, table, may_list, own, target, workers)
+        if problems:
+            labels.problems += problems
+            labels.unreadable.add(owner)
+        if after != labels.of(owner):
+            after = without_superseded(own, after, any(rule.by_date for rule in rules), target, workers.count)
+            labels.change(owner, after, config, stored, workers)
+    labels.note_stages(inventory, config)
+    if early := {model for (model, _), stage in labels.stages.items() if stage == Stage.EARLY_POSITIVES}:
+        log.warning(
+            "The labels of %s are all positive so far, and are not used. If a prediction with no label is a "
+            "negative, set `missing` under [labels].",
+            ", ".join(sorted(early)),
+        )
     return labels
 
 
@@ -118,14 +132,19 @@ def _origins(table: LabelTable, owner: str | None, output: str, generation: int)
             owner,
             seen_from_store.rstrip("/"),
             source.path,
-            digest(table[1:], source.version),
+            table.version_of(source),
             location=location,
             size=source.size,
             modified=source.modified,
             arrival=generation,
+            serial=generation * SERIALS_A_COMMIT + place,
         )
-        for source in discover(table.location, table.columns)
+        for place, source in enumerate(_oldest_first(table.sources()), 1)
     }
+
+
+def _oldest_first(sources: Iterable[Source]) -> list[Source]:
+    return sorted(sources, key=lambda source: (source.date or dt.date.min, source.modified, source.path))
 
 
 def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
@@ -133,6 +152,8 @@ def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
     if not parts or not found:
         return parts
     old, new = parts[0].origin, found[0]
+    if (old.table, old.location) == (new.table, new.location):
+        return parts
     known = {(part.origin.path, mark) for part in parts for mark in (part.origin.version, part.origin.size)}
     shares_a_file = any((origin.path, mark) in known for origin in found for mark in (origin.version, origin.size))
     if old.table == new.table or old.location == new.location or shares_a_file:
@@ -143,60 +164,26 @@ def _of_this_table(parts: list[Part], found: list[Origin]) -> list[Part]:
 def _copied(
     origins: dict[Source, Origin],
     table: LabelTable,
+    may_list: bool,
     before: list[Part],
     target: FileSet,
     workers: Workers,
-    problems: list[str],
-) -> list[Part]:
+) -> tuple[list[Part], list[str]]:
+    """The table's copies once the new files are read, and what is wrong with those that cannot be."""
     known = {(part.origin.path, part.origin.version) for part in before if not part.gone}
     fresh = [(source, origin) for source, origin in origins.items() if (origin.path, origin.version) not in known]
-    added, replaced = [], set()
-    for (source, _), copy in zip(fresh, workers.map(partial(_copy, table, target.empty()), fresh)):
-        if isinstance(copy, str):
-            problems.append(copy)  # its earlier copy stands
+    added, replaced, problems = [], set(), []
+    for (source, _), files in zip(fresh, workers.map(partial(copy, table, may_list, target.empty()), fresh)):
+        if isinstance(files, str):
+            problems.append(files)  # its earlier copy stands
         else:
-            added += parts_of(target, copy)
+            added += parts_of(target, files)
             replaced.add(source.path)
     present, kept = {source.path: source for source in origins}, []
     for part in before:
         if part.gone or part.origin.path not in present:
-            kept.append(part.marked(gone=True))
+            kept.append(part if part.gone else part.marked(gone=True))
         elif (source := present[part.origin.path]).path not in replaced:
             # Stores before format 3 did not note these.
             kept.append(part if part.origin.size else part.marked(size=source.size, modified=source.modified))
-    return kept + added
-
-
-def _copy(table: LabelTable, file_set: FileSet, work: tuple[Source, Origin]) -> list[StoredFile] | str:
-    def refuse(_: Source, fault: Fault) -> None:
-        raise InputError(fault)
-
-    (source, origin), file_set, names = work, file_set.empty(), table.columns
-    try:
-        for batch in batches(
-            [source], {names.id: False, names.label: True, names.model: True, names.date: False}, PART_ROWS, refuse
-        ):
-            file_set.add("_labels", _labels_in(batch, source, table), origin=origin)
-    except InputError as error:
-        return str(error)
-    except values.UnusableColumn as error:
-        return f"{source.name}: a column {error}."
-    if not file_set.files:
-        file_set.add("_labels", TABLES["_labels"].frame(), origin=origin)
-    return file_set.files
-
-
-def _labels_in(batch: Batch, source: Source, table: LabelTable) -> pl.DataFrame:
-    names = table.columns
-    for role, name in (("id", names.id), ("label", names.label), ("date", table.needs_date and names.date)):
-        if name and not batch.has(name):
-            raise InputError(missing_column(source, name, f'Name it with {role} = "NAME" under [labels].'))
-    labels = batch.text(names.label, canonical)
-    batch = batch.only(labels.is_not_null().to_numpy())
-    at: pl.Series | pl.Expr = pl.lit(source.date).cast(pl.Datetime("us"))
-    if names.date in batch.columns:
-        written = batch.series(names.date)
-        at = values.local_times(written, table.timezone)
-        if len(unreadable := written.filter(at.is_null()).drop_nulls()):
-            raise InputError(f"{source.name}: in column {names.date!r}, {values.not_a_date(str(unreadable[0]))}.")
-    return ids_of(batch.series(names.id)).with_columns(label=labels.drop_nulls(), model=batch.text(names.model), at=at)
+    return kept + added, problems

@@ -31,15 +31,19 @@ SMALL_FILES_TOLERATED = 7
 
 
 class IdSpan(Struct, frozen=True, array_like=True):
-    """Which ids a file may hold, so that most files need not be opened to look for one."""
+    """The least and greatest key in a file. Where ids rise with time, most files need not be opened to look for one."""
 
     least: int | None
     greatest: int | None
-    any_text: bool
 
     @classmethod
     def of(cls, ids: pl.DataFrame) -> IdSpan:
-        return cls(*ids.select(pl.min("number"), greatest=pl.max("number"), any_text=pl.count("text") > 0).row(0))
+        return cls(*ids.select(pl.min("key"), greatest=pl.max("key")).row(0))
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the keys are whole numbers that lie close together. Hashes do not, and nothing shrinks those."""
+        return (self.greatest or 0) - (self.least or 0) < 2**32
 
 
 class Origin(Struct, frozen=True):
@@ -56,10 +60,11 @@ class Origin(Struct, frozen=True):
     modified: float = 0
     arrival: int = 0  # the commit after which it was copied
     rows: int = 0  # that it had when it was deleted
+    serial: int = 0  # rises in the order in which files are copied
 
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
-    """A file's entry in the manifest. A model's files give the first and last of their dates."""
+    """A file's entry in the manifest. A model's files, and dated labels, give the first and last of their dates."""
 
     table: str
     path: str
@@ -70,6 +75,7 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     last: dt.date | None = None
     span: IdSpan | None = None
     origin: Origin | None = None
+    only_label: str | None = None  # of the copy of a label file whose labels are all the same: a digest of that
 
 
 class FileSet(Struct):
@@ -140,6 +146,12 @@ class FileSet(Struct):
             where = among if where is None else among & where
         return self._load([file for file, _ in holding], columns, where)
 
+    def read_arrow(self, file: StoredFile, columns: Sequence[str]) -> Any:
+        """Some columns of one file as Arrow, with text as dictionaries. It takes a third of the time of `read`."""
+        with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
+            reader = pq.ParquetFile(handle, read_dictionary=_repeated_text(file.table))
+            return reader.read(columns, use_threads=False)
+
     def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
         found: list[tuple[StoredFile, list[dt.date] | None]] = []
@@ -159,22 +171,24 @@ class FileSet(Struct):
             self.write(table, rows, model, origin)
 
     def write(self, table: str, rows: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
-        written, of_ids = pa.BufferOutputStream(), "number" in TABLES[table].columns
-        pq.write_table(
-            TABLES[table].arrow(rows),
-            written,
-            use_dictionary=[*_repeated_text(table), "bin", "score_low", "score_high"],
-            column_encoding={"number": "DELTA_BINARY_PACKED", "text": "DELTA_BYTE_ARRAY"},
-            compression="zstd" if of_ids else "snappy",  # Snappy is slow on random text, and gains little
-            row_group_size=250_000,
-            **WRITER_OPTIONS,
-        )
+        written, span = pa.BufferOutputStream(), IdSpan.of(rows) if "key" in TABLES[table].columns else None
+        options: dict[str, Any] = {
+            "use_dictionary": [*_repeated_text(table), "bin", "score_low", "score_high"],
+            "compression": "snappy",
+            "row_group_size": 250_000,
+        }
+        if span:
+            options = {
+                "use_dictionary": ["model", "date", "label", "at"],
+                "column_encoding": {"key": "DELTA_BINARY_PACKED"} if span.is_narrow else None,
+                "compression": {name: "none" if name == "key" else "snappy" for name in TABLES[table].columns},
+            }
+        pq.write_table(TABLES[table].arrow(rows), written, **options, **WRITER_OPTIONS)
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
         content = memoryview(written.getvalue())
         self.folder.write(path, content)
         dates: Any = (None, None) if model is None else (rows["date"].min(), rows["date"].max())
-        span = IdSpan.of(rows) if of_ids else None
         self.files.append(StoredFile(table, path, len(content), rows.height, model, dates[0], dates[1], span, origin))
 
     def replace(self, table: str, rows: pl.DataFrame, model: str | None = None) -> None:

@@ -69,13 +69,8 @@ _METRICS: Columns = {
     "score_type": (TEXT, "'probability' or 'raw'."),
     **_SETTINGS,
 }
-_IDS: Columns = {
-    "number": (COUNT, "An id that is a whole number."),
-    "text": (TEXT, "Any other id."),
-    "key": (COUNT, "Where there is text, each id's two keys, which are far quicker to read. They may be missing."),
-    "check": (SHORT_HASH, ""),
-    "hasher": (TEXT, "Which hash function made them."),
-}
+_OLD_IDS = _state(number=COUNT, text=TEXT, key=COUNT, check=SHORT_HASH, hasher=TEXT)
+_LABEL = _state(model=TEXT, label=TEXT, at=TIME)
 SHARES = [f"share_{number}" for number in range(8)]
 ESTIMATED = ("roc_auc", "precision", "recall", "f1", "accuracy")
 
@@ -233,7 +228,8 @@ TABLES = {
         "What each date was computed from: see `InputRecord`.",
         _PARTITION
         | _state(files=TEXT, checksum=COUNT, rows_before=COUNT, checksum_before=COUNT)
-        | _state(loss=TEXT, loss_seen_in=TEXT, rows_left=COUNT, damaged=FLAG),
+        | _state(loss=TEXT, loss_seen_in=TEXT, rows_left=COUNT, damaged=FLAG)
+        | _state(label_basis=TEXT, first_label=COUNT, conflicts=COUNT),
     ),
     "_periods": Table(
         "What each week and month was made from: see `PeriodRecord`.",
@@ -242,11 +238,21 @@ TABLES = {
     "_models": Table(
         "How far each model has been reviewed: see `ModelRecord`.",
         _state(model=TEXT, baseline_digest=TEXT, alerts_digest=TEXT, changed_since=DATE)
-        | _state(latest_date=DATE, latest_arrived_at=TIME, days_behind=COUNT),
+        | _state(latest_date=DATE, latest_arrived_at=TIME, days_behind=COUNT, relabelled_since=DATE),
     ),
     "_eroded": Table("Up to format 2: the partitions that had lost input.", _PARTITION),
-    "_ids": Table("The ids of each date, to tell which dates a new label touches.", _PARTITION | _IDS),
-    "_labels": Table("A copy of each label file.", _IDS | {"model": (TEXT, ""), "label": (TEXT, ""), "at": (TIME, "")}),
+    "_ids": Table("Up to format 2: the ids of each date.", _PARTITION | _OLD_IDS),
+    "_labels": Table("Up to format 2: a copy of each label file.", _OLD_IDS | _LABEL),
+    "_id_index": Table(
+        "Eight bytes of each date's ids, to tell which dates a new label touches: see `inputs.ids`.",
+        _PARTITION | _state(key=COUNT),
+        never_null=("model", "date", "key"),
+    ),
+    "_label_copies": Table(
+        "A copy of each label file. The label is null if the file only lists positives.",
+        _state(key=COUNT, check=SHORT_HASH) | _LABEL,
+        never_null=("key", "check"),
+    ),
     "_shares": Table(
         "The share of each group's rows at the baseline's quantiles, which is what drift alerts watch.",
         _KEYS
@@ -256,5 +262,6 @@ TABLES = {
     "_outbox": Table("Alerts that the webhook has yet to accept.", _PARTITION | {"alert": (TEXT, "")}),
 }
 # What evaluating a date yields. When a date is computed again, its rows in these tables are replaced.
-DAILY = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", "feature_counts", "_ids")
+FROM_FEATURES = ("feature_counts", "_id_index", "_ids")  # of those, the ones that stand when only labels change
+DAILY = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", *FROM_FEATURES)
 PUBLIC = [name for name in TABLES if not name.startswith("_")]

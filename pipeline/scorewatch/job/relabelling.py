@@ -1,0 +1,56 @@
+"""What late labels mean for a run: which stored dates they make stale, and how little of those must be done again."""
+
+from collections.abc import Mapping
+
+from scorewatch.config.settings import Config
+from scorewatch.inputs.batches import Partition
+from scorewatch.job.plan import LABELS_CHANGED, Plan
+from scorewatch.job.records import InputRecord, PartitionRecord
+from scorewatch.job.tasks import LeftOut, Unit
+from scorewatch.labels.stages import Stage
+from scorewatch.labels.store import LabelStore, owner_of
+
+
+def label_bases(labels: LabelStore, config: Config) -> dict[Partition, str]:
+    """What each date's labels depend on apart from its own ids: its stage, and whether its model has its own table."""
+    own_table = {model for model in config.models if owner_of(config, model)}
+    bases = {}
+    for partition, stage in labels.stages.items():
+        # An unreadable file holds back new results, and is no reason to doubt the stored ones.
+        settled = Stage.OPEN if stage == Stage.UNREADABLE else stage
+        bases[partition] = f"{settled} in its own table" if partition.model in own_table else str(settled)
+    return bases
+
+
+def relabelled(labels: LabelStore, inputs: Mapping[Partition, InputRecord], config: Config) -> set[Partition]:
+    """The stored dates whose rows would now get other labels. A date that may have none yet loses nothing."""
+    found = {partition for partition in labels.touched if labels.stages.get(partition) != Stage.IMMATURE}
+    for partition, basis in label_bases(labels, config).items():
+        if partition in inputs and basis != (inputs[partition].label_basis or ""):
+            found.add(partition)
+    return found
+
+
+def units_of(
+    plan: Plan, records: Mapping[Partition, PartitionRecord], inputs: Mapping[Partition, InputRecord]
+) -> list[Unit]:
+    """The stale dates. One whose labels alone have changed keeps what was counted of its features."""
+    units = []
+    for partition, reason in plan.stale.items():
+        kept = None
+        if reason == LABELS_CHANGED and not inputs[partition].damaged:
+            kept = LeftOut(records[partition].n_invalid or 0, inputs[partition].conflicts or 0)
+        units.append(Unit(partition.model, partition.date, (partition,), reason, features_kept=kept))
+    return units
+
+
+def first_labels(
+    plan: Plan, labels: LabelStore, inputs: Mapping[Partition, InputRecord], config: Config
+) -> dict[Partition, int]:
+    """Where the labels of each date begin, as far as that is known and its ids and its table are as they were."""
+    unchanged = plan.current | {partition for partition, reason in plan.stale.items() if reason == LABELS_CHANGED}
+    return {
+        partition: inputs[partition].first_label or 0
+        for partition, basis in label_bases(labels, config).items()
+        if partition in unchanged and partition in inputs and basis == inputs[partition].label_basis
+    }
