@@ -7,6 +7,9 @@ Every column holds plain numbers with no nulls, and integers are as narrow as th
     by:SLICE        Its group within that slicing. `Groups` has the names.
     label           Its class's number (of two classes, 1 is the positive), UNLABELLED or INVALID.
     score           Float64. With several classes there is score:0, score:1, ... instead.
+                    It is NaN in an INVALID row, and in one that has only a `prediction`. If no row has a score,
+                    the score columns and `score_bits` are absent.
+    prediction      The number of the class that production chose, or INVALID. Only if one is configured.
     score_bits      The width of the float that `score` was stored in, which decides how thresholds are rounded.
     weight          Only if one is configured.
     number:NAME     A numeric feature, NaN where it has no value.
@@ -22,7 +25,7 @@ from msgspec import Struct
 
 UNLABELLED, INVALID = -1, -2
 NUMBER, CATEGORY = "number:", "category:"
-# A model of several classes has no single score to watch, so these two count among its features.
+# These count among the features: both where several classes have no single score to watch, the first for any decision.
 PREDICTED_CLASS, HIGHEST_SCORE = CATEGORY + "predicted class", NUMBER + "score"
 OTHER = "other:"  # in paired rows, this comes before the name of each of the second model's score columns
 
@@ -30,6 +33,11 @@ OTHER = "other:"  # in paired rows, this comes before the name of each of the se
 def score_column(number: int) -> str:
     """The column that holds one class's score, where there are several."""
     return f"score:{number}"
+
+
+def is_score(column: str) -> bool:
+    """Whether a column is the score, or one class's."""
+    return column.partition(":")[0] == "score"
 
 
 class Groups(Struct, frozen=True, dict=True):

@@ -46,7 +46,7 @@ class _SpilledColumn(Struct, frozen=True):
 class Chunk(Struct, frozen=True, weakref=True):
     """Some rows, in memory or on disk. Dropping the chunk frees their room."""
 
-    columns: Mapping[str, Array | _SpilledColumn]
+    columns: dict[str, Array | _SpilledColumn]
     size: int
 
     def load(self, names: Iterable[str] | None = None, start: int = 0, stop: int | None = None) -> dict[str, Array]:
@@ -101,6 +101,17 @@ class Spool:
     @property
     def size(self) -> int:
         return sum(chunk.size for chunk in self._chunks)
+
+    def pad(self, fillers: Mapping[str, np.generic]) -> None:
+        """Give each of these columns to the frames that lack it, if any frame has it. That takes no memory."""
+        held = {name for chunk in self._chunks for name in chunk.columns}
+        order = list(max((chunk.columns for chunk in self._chunks), key=len, default=()))
+        for chunk in self._chunks:
+            lacking = (held - chunk.columns.keys()) & fillers.keys()
+            chunk.columns.update({name: np.broadcast_to(fillers[name], chunk.size) for name in lacking})
+            for name in order if lacking else ():  # frames are joined end to end, so their columns keep one order
+                if name in chunk.columns:
+                    chunk.columns[name] = chunk.columns.pop(name)
 
     def frames(self, columns: Iterable[str] | None = None) -> Iterator[pl.DataFrame]:
         """Each frame, or some of its columns. The spool keeps them."""

@@ -1,6 +1,13 @@
 -- Counts, ratios and ROC AUC for each model and group, pooled over a range of dates.
 create or replace macro pooled_metrics(first, last) as table
-with totals as (
+with days as (
+    -- Releases before 0.4.0 stored neither column: every valid row had a score.
+    select * replace (coalesce(n_unscored, 0) as n_unscored, coalesce(scored_weight, weight) as scored_weight)
+    from metrics
+    where date between first::date and last::date
+),
+
+totals as (
     select model, slice, slice_value,
         count(*) as days,
         sum(n_rows)::bigint as n_rows,
@@ -11,17 +18,18 @@ with totals as (
         sum(weight) as weight,
         sum(positives) as positives,
         sum(negatives) as negatives,
-        if(min(threshold) = max(threshold), min(threshold), null) as threshold,
+        if(count(threshold) = count(*) and min(threshold) = max(threshold), min(threshold), null) as threshold,
         sum(tp) as tp, sum(fp) as fp, sum(fn) as fn, sum(tn) as tn,
         sum(cost) as cost,
         sum(accuracy * weight) / nullif(sum(weight), 0) as share_right,
-        sum(log_loss * weight) / nullif(sum(weight), 0) as log_loss,
-        sum(brier * weight) / nullif(sum(weight), 0) as brier,
-        sum(mean_score * weight) / nullif(sum(weight), 0) as mean_score,
+        sum(log_loss * scored_weight) / nullif(sum(scored_weight), 0) as log_loss,
+        sum(brier * scored_weight) / nullif(sum(scored_weight), 0) as brier,
+        sum(mean_score * scored_weight) / nullif(sum(scored_weight), 0) as mean_score,
+        sum(n_unscored)::bigint as n_unscored,
+        sum(scored_weight) as scored_weight,
         min(score_type) = max(score_type) as one_scale,
         bool_or(score_type = 'raw') as any_raw
-    from metrics
-    where date between first::date and last::date
+    from days
     group by all
 ),
 
@@ -41,9 +49,9 @@ joined as (
         and totals.slice_value is not distinct from ranking.slice_value
 )
 
-select * exclude (share_right, one_scale, any_raw) replace (
+select * exclude (share_right, one_scale, any_raw, n_unscored, scored_weight) replace (
     coalesce(accuracy, share_right) as accuracy,
     if(any_raw, null, log_loss) as log_loss,
     if(any_raw, null, brier) as brier
-)
+), n_unscored, scored_weight
 from joined;

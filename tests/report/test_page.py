@@ -165,3 +165,19 @@ def test_a_large_store_is_cut_down_and_says_so(run, opened, monkeypatch):
     assert "the 31 smallest slices" in page.inner_text("#left-out")
     assert "--model" in page.inner_text("#left-out")
     agrees(page, pl.concat(DAYS))
+
+
+@pytest.mark.parametrize("scored", [True, False])
+def test_logged_decisions_are_shown_apart_from_any_threshold(run, opened, scored):
+    frames = [frame.with_columns(decision=(pl.col("score") > 0.3) & (pl.col("device") == "ios")) for frame in DAYS]
+    for date, frame in enumerate(frames):
+        put(frame if scored else frame.drop("score"), date)
+    run(by="region", prediction="decision")
+    page, pooled = opened(), pl.concat(frames)
+    assert page.inner_text("#classes-title") == "Logged decisions"
+    assert cells(page, "#class-matrix") == confusion_matrix(pooled["label"], pooled["decision"]).ravel().tolist()
+    assert page.is_visible("#operating") == scored
+    assert page.input_value("#metric") == ("roc_auc" if scored else "f1")
+    if scored:
+        agrees(page, pooled)
+        assert page.is_disabled("#configured")

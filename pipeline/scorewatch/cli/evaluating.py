@@ -48,7 +48,7 @@ def eval_(
     if (metrics := result.metrics).height:
         from scorewatch.cli import output, summaries
 
-        output.emit(metrics, style, out, lambda: summaries.print_evaluation(metrics, result.details))
+        output.emit(metrics, style, out, lambda: summaries.print_evaluation(metrics, result.details, config))
     terminal.tell_left_out(result.rows["n_unlabelled"], result.rows["n_invalid"])
     terminal.fail_on(result.problems)
 

@@ -31,6 +31,7 @@ _SHARED: dict[str, tuple[Any, tuple[str, ...], str, str]] = {
     "output": (str, ("--output",), "PATH", "The store of results. Default: results."),
     "label": (str, ("--label",), "COLUMN", "The label column."),
     "score": (str, ("--score",), "COLUMN", "The score column."),
+    "prediction": (str, ("--prediction",), "COLUMN", "The column with the class that production chose."),
     "weight": (str, ("--weight",), "COLUMN", "The weight column."),
     "threshold": (float, ("--threshold",), "NUMBER", "Scores above this are predicted positive."),
     "positive_label": (str, ("--positive-label",), "VALUE", "The positive class, unless labels are 0/1 or boolean."),

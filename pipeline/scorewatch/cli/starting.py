@@ -68,6 +68,8 @@ def init(
     Example:
       scorewatch init predictions --positive-label fraud
     """
+    import msgspec
+
     from scorewatch.config.load import DEFAULT_FILE
     from scorewatch.config.settings import Columns
     from scorewatch.inputs.classes import canonical
@@ -79,7 +81,10 @@ def init(
     if target.exists():
         raise UsageError(f"{target} exists already. Edit it, or name another file with -c.")
     given = {role: flags[role] for role in ("label", "score", "weight") if flags[role]}
-    found = {location: discover(location, Columns(**given)) for location in filter(None, (predictions, labels))}
+    found = {
+        location: discover(location, msgspec.convert(given, Columns))
+        for location in filter(None, (predictions, labels))
+    }
     for location, sources in found.items():
         if not sources:
             raise InputError(f"There are no Parquet files in {location}.")

@@ -4,6 +4,7 @@ import polars as pl
 
 from scorewatch.cli.output import figure, print_table
 from scorewatch.cli.terminal import printable
+from scorewatch.config.settings import Config, Settings
 from scorewatch.metrics.catalogue import METRICS
 from scorewatch.monitor.incidents import group_name
 from scorewatch.monitor.tracking import incidents_of
@@ -25,10 +26,11 @@ OPTIONAL = (
 HEADLINE = ("roc_auc", "average_precision", "ks", "log_loss", "brier", "ece", "mcc", "kappa", "roc_auc_ovo", "cost")
 
 
-def print_evaluation(metrics: pl.DataFrame, details: dict[str, pl.DataFrame]) -> None:
+def print_evaluation(metrics: pl.DataFrame, details: dict[str, pl.DataFrame], config: Config) -> None:
     """A full report where there is one group, and otherwise a line for each."""
     if "confusion" in details:
-        print_report(metrics, details["class_metrics"].cast({"class": pl.String}), details["confusion"])
+        settings = config.of(metrics["model"][0])
+        print_report(settings, metrics, details["class_metrics"].cast({"class": pl.String}), details["confusion"])
     else:
         print_groups(metrics)
 
@@ -39,17 +41,20 @@ def print_groups(metrics: pl.DataFrame) -> None:
     if metrics["slice"].n_unique() > 1:
         keys += ["slice", "slice_value"]
     optional = [name for name in OPTIONAL if metrics[name].count()]
-    print_table(metrics.select(*keys, "n", "roc_auc", *optional), optional)
+    # With no AUC anywhere, as where there is no score, the first other figure is the one that is always shown.
+    headline = "roc_auc" if metrics["roc_auc"].count() or not metrics["f1"].count() else optional.pop(0)
+    print_table(metrics.select(*keys, "n", headline, *optional), optional)
 
 
-def print_report(metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.DataFrame) -> None:
+def print_report(settings: Settings, metrics: pl.DataFrame, classes: pl.DataFrame, confusion: pl.DataFrame) -> None:
     """One group: its confusion matrix, a line for each class, and the figures that need no threshold."""
     row, classes = metrics.row(0, named=True), classes.sort("position")
     names = classes["class"].to_list()
-    print(
-        f"{row['n']:,} rows"
-        + ("" if row["threshold"] is None else f", predicted {printable(names[1])} above {row['threshold']:g}")
-    )
+    if settings.kind.logged:
+        rule = f", predicted as logged in {settings.columns.prediction!r}"
+    else:
+        rule = "" if settings.kind.several_classes else f", predicted {names[1]} above {settings.cutoff:g}"
+    print(printable(f"{row['n']:,} rows{rule}"))
     if len(names) <= LARGEST_MATRIX:
         cells = {
             (actual, predicted): weight

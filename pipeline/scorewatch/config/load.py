@@ -68,7 +68,7 @@ def _tree_of_flags(flags: Tree) -> Tree:
         if value is None:
             continue
         value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
-        if name in Columns.__struct_fields__:
+        if name in Columns.__struct_encode_fields__:
             tree = _merged(tree, {"columns": {name: value}})
         elif name == "by":
             items = value if isinstance(value, list | tuple) else [value]
@@ -134,6 +134,6 @@ def _unknown_key(key: str, shape: type[Any], location: str) -> str:
     problem = f"unknown key {key!r}{suggestion(key, (field.encode_name for field in section.fields))}."
     if key in Config.__struct_fields__:
         problem += f" {key!r} belongs at the top of the file, above every [section]."
-    elif key in Columns.__struct_fields__:
+    elif key in Columns.__struct_encode_fields__:
         problem += " Column names go under [columns]."
     return problem

@@ -33,8 +33,19 @@ def _timezones() -> set[str]:
 class TaskKind(StrEnum):
     """What a model predicts. It decides which metrics exist, and how they are counted, watched and drawn."""
 
-    BINARY = "binary"
-    MULTICLASS = "multiclass"
+    BINARY = "binary"  # predicted by a threshold on the score
+    MULTICLASS = "multiclass"  # predicted by the highest score
+    # In these the predicted class is read from the log, and any row may lack a score.
+    BINARY_LOGGED = "binary_logged"
+    MULTICLASS_LOGGED = "multiclass_logged"
+
+    @property
+    def several_classes(self) -> bool:
+        return self in (TaskKind.MULTICLASS, TaskKind.MULTICLASS_LOGGED)
+
+    @property
+    def logged(self) -> bool:
+        return self in (TaskKind.BINARY_LOGGED, TaskKind.MULTICLASS_LOGGED)
 
     @classmethod
     def of(cls, definition: Mapping[str, object]) -> "TaskKind":
@@ -42,7 +53,9 @@ class TaskKind(StrEnum):
         classes = definition["classes"]
         assert isinstance(classes, Sized)
         is_pair = len(classes) == 2 and not isinstance(classes, Mapping)  # a list of two needs only one score
-        return cls.MULTICLASS if classes and not is_pair else cls.BINARY
+        if classes and not is_pair:
+            return cls.MULTICLASS_LOGGED if definition.get("logged") else cls.MULTICLASS
+        return cls.BINARY_LOGGED if definition.get("logged") else cls.BINARY
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,11 +66,24 @@ class Columns(Section, frozen=True):
     """Which column of the predictions plays each part."""
 
     label: Name = "label"
-    score: Name = "score"
+    named_score: Name | None = field(default=None, name="score")
     id: Id = "id"
     model: Name = "model"
     date: Name = "date"
     weight: Name | None = None
+    prediction: Name | None = None
+
+    @property
+    def score(self) -> str:
+        return self.named_score or "score"
+
+    def result_changing(self) -> dict[str, object]:
+        """Naming the default score changes nothing, except beside a decision: then the column has to be there."""
+        names: dict[str, object] = msgspec.to_builtins(self)
+        if not self.prediction:
+            del names["prediction"]
+            names["score"] = self.score
+        return names
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -228,7 +254,7 @@ class Settings(Section, frozen=True):
 
     @property
     def kind(self) -> TaskKind:
-        return TaskKind.of(self.result_changing())
+        return TaskKind.of({"classes": self.classes, "logged": self.columns.prediction})
 
     @property
     def raw(self) -> bool:
@@ -236,7 +262,7 @@ class Settings(Section, frozen=True):
 
     @property
     def cutoff(self) -> float:
-        """The threshold in force."""
+        """The threshold in force, unless the decision is logged."""
         return self.threshold if self.threshold is not None else 0.0 if self.raw else 0.5
 
     @property
@@ -252,16 +278,17 @@ class Settings(Section, frozen=True):
             "derived": dict(sorted(self.derived.items())),
             "drop_duplicates": self.drop_duplicates,
             "labels": self.labels.result_changing(),
+            "logged": bool(self.columns.prediction),
         }
         return {
             "slices": sorted(self.slicings[1:]),
-            "threshold": self.cutoff,
+            "threshold": None if self.columns.prediction else self.cutoff,
             "thresholds": sorted(set(self.thresholds)),
             "score_type": self.score_type,
             "positive_label": self.positive_label,
             "timezone": self.timezone,
             "cost": self.cost,
-            "columns": self.columns,
+            "columns": self.columns.result_changing(),
             "classes": self.classes or {},
             "edges": dict(sorted(self.edges.items())),
             "features": sorted(set(self.drift.features)),

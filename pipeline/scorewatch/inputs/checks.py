@@ -17,6 +17,7 @@ from scorewatch.inputs import packed_scores, values
 from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.coded import Coded, Text, cross
+from scorewatch.inputs.decisions import Decisions
 from scorewatch.inputs.groups import GROUP_LIMIT, Slicing
 from scorewatch.inputs.ids import combined, keys_of
 from scorewatch.inputs.sources import Source, Wanted
@@ -49,6 +50,7 @@ class Scan:
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
         self.categories = {name: Slicing((name,), 1) for name in features}
         self.classes = Classes(settings, units)
+        self.decisions = Decisions(settings, self.classes, units)
         self.faults: dict[int, Fault] = {}
         self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
         self.filtered = np.zeros(units, np.int64)  # the rows that `where` left out
@@ -63,7 +65,9 @@ class Scan:
             names.weight,
             *(names.ids if self.with_ids else ()),
         ]
-        return {name: name not in plain for name in (*sliced, *self.categories, label, *plain) if name}
+        return {
+            name: name not in plain for name in (*sliced, *self.categories, label, names.prediction, *plain) if name
+        }
 
 
 class BatchCheck:
@@ -77,9 +81,12 @@ class BatchCheck:
     def rows(self) -> pl.DataFrame:
         """The checked rows (see `scorewatch.rows`) of the units that have no fault."""
         scan, names = self.scan, self.settings.columns
-        self._unpack_scores()
-        rows = self.numbers | {column: self._scores(name) for column, name in scan.score_columns.items()}
-        invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in scan.score_columns])
+        rows = self.numbers | self._score_columns()
+        if names.prediction:
+            rows["prediction"] = self._decisions(names.prediction)
+            invalid = rows["prediction"] == INVALID
+        else:
+            invalid = np.logical_or.reduce([np.isnan(rows[column]) for column in scan.score_columns])
         if "score" in rows:
             bits = values.float_bits(self.batch.column(names.score))
             rows["score_bits"] = np.full(len(self.unit), bits, np.uint8)
@@ -143,6 +150,21 @@ class BatchCheck:
                 unparsed, name, "which is not a number. Write numbers like 0.25, with no units or separators"
             )
         return numbers
+
+    def _score_columns(self) -> dict[str, Array]:
+        """Beside a decision, a file need have no score, unless the config names one."""
+        names, classes = self.settings.columns, self.settings.classes
+        named = names.named_score or (classes and isinstance(classes, dict))
+        if names.prediction and not named and not self.batch.has(names.score):
+            return {}
+        self._unpack_scores()
+        return {column: self._scores(name) for column, name in self.scan.score_columns.items()}
+
+    def _decisions(self, name: str) -> Array:
+        with self._column(name, "Correct prediction under [columns]."):
+            decisions = self.batch.coded(name)
+        files = Coded(self.batch.files.codes, [file.name for file in self.batch.files.values])
+        return self.scan.decisions.number(decisions, self.unit, files)
 
     def _unpack_scores(self) -> None:
         """Give each class that counts a plain column, if one column holds the scores of all."""

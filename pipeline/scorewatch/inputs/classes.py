@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault, UsageError
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.rows import INVALID, UNLABELLED
@@ -25,7 +25,7 @@ def canonical(label: object) -> str | None:
 def listed_classes(settings: Settings) -> list[str]:
     """The configured classes in the order of their numbers. Of a list of two, the positive one is the last."""
     names = list(settings.classes)
-    if settings.kind == TaskKind.BINARY and names and settings.positive_label is not None:
+    if not settings.kind.several_classes and names and settings.positive_label is not None:
         if canonical(settings.positive_label) not in map(canonical, names):
             raise UsageError(f"positive_label is {settings.positive_label!r}, which is not one of the classes {names}.")
         names.sort(key=lambda name: canonical(name) == canonical(settings.positive_label))
@@ -87,6 +87,10 @@ class Classes:
     def seen(self, unit: int) -> dict[str, str]:
         """The labels that a unit has shown, each with a file that holds it."""
         return self._seen[unit]
+
+    def shown(self, unit: int) -> set[str]:
+        """The labels that a unit has shown so far."""
+        return set(self._seen[unit])
 
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""

@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault, Quote
 from scorewatch.inputs import values
 from scorewatch.inputs.batches import Batch
@@ -44,7 +44,7 @@ Unpacked = tuple[list[Any], list[Misfit]]  # an Arrow column for each class that
 def columns_of(settings: Settings) -> dict[str, str]:
     """Each score column of the checked rows, and the column of an unpacked batch that it comes from."""
     name, classes = settings.columns.score, settings.classes
-    if settings.kind == TaskKind.BINARY:
+    if not settings.kind.several_classes:
         return {"score": name}
     names = classes.values() if isinstance(classes, dict) else [f"{name}[{one}]" for one in classes]
     return {score_column(number): name for number, name in enumerate(names)}
@@ -59,7 +59,7 @@ def columns_read(settings: Settings) -> list[str]:
 def are_packed(settings: Settings, batch: Batch) -> bool:
     """Whether the batch's score column is to be unpacked."""
     name = settings.columns.score
-    if settings.kind == TaskKind.MULTICLASS:
+    if settings.kind.several_classes:
         return not isinstance(settings.classes, dict)
     return name in batch.columns and pa.types.is_nested(_stored(batch.table[name]).type)
 
@@ -67,7 +67,7 @@ def are_packed(settings: Settings, batch: Batch) -> bool:
 def unpack(column: Any, settings: Settings) -> Unpacked:
     """The positive class's score, or each of several classes'. A row that is null or empty has null scores."""
     classes = list(settings.classes)
-    if settings.kind == TaskKind.MULTICLASS:
+    if settings.kind.several_classes:
         return entries(column, classes, range(len(classes)), [len(classes)])
     if classes:
         positive = listed_classes(settings)[-1]

@@ -13,6 +13,7 @@ from scorewatch.budget import Budget, in_threads
 from scorewatch.config.settings import Config
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.batches import Partition
+from scorewatch.inputs.classes import listed_classes
 from scorewatch.inputs.discover import discover_predictions, input_of
 from scorewatch.inputs.ids import KEY, NO_ID
 from scorewatch.job.labelled import LabelledRows, labelled_rows
@@ -35,8 +36,8 @@ UNIT_SPREAD = 0x1E3779B97F4A7C15  # large and odd, so that the same ids on diffe
 
 
 def compare(config: Config, a: str, b: str, selection: Selection) -> pl.DataFrame:
-    """Slices and weights are those of model `a`. Each model keeps its own threshold."""
-    if list(config.of(a).classes) != list(config.of(b).classes):
+    """Slices and weights are those of model `a`. Each model keeps its own threshold or logged decision."""
+    if len({(one.kind.several_classes, *listed_classes(one)) for one in map(config.of, (a, b))}) > 1:
         raise UsageError(f"{a} and {b} have different [classes], so they cannot be compared row by row.")
     with stateless(config, discover_predictions(input_of(config), config), False) as (workers, inventory, label_store):
         require_models(Selection(models=(a, b)), {partition.model for partition in inventory.partitions})
@@ -102,7 +103,7 @@ class _Pairing(Struct):
     def _matched(self, bucket: tuple[list[pl.DataFrame], ...]) -> tuple[pl.DataFrame, dict[str, int]]:
         """The pairs that can be evaluated, and a count of what was found."""
         a, b = map(self._with_unique_ids, self.models, bucket)
-        b = b.select("mixed", pl.col(*PAIRED_ON, "label", "^score.*$").name.prefix(OTHER))
+        b = b.select("mixed", pl.col(*PAIRED_ON, "label", "^(score.*|prediction)$").name.prefix(OTHER))
         matched = a.join(b, on="mixed", maintain_order="left")
         same = pl.all_horizontal(pl.col(name) == pl.col(OTHER + name) for name in PAIRED_ON)
         label, other = pl.col("label"), pl.col(OTHER + "label")

@@ -21,6 +21,7 @@ from scorewatch.rows import score_column
 from scorewatch.spool import Spool
 
 LARGEST_32_BIT_PRIME = 4_294_967_291  # two billion remainders of it still add up within 64 bits
+CLASS_SPREAD = 1_000_003  # more than there can be classes
 
 
 class Contents(Struct, frozen=True):
@@ -45,7 +46,7 @@ def checksums(task: Task, *spools: Spool) -> dict[int, int]:
     if sum(map(len, task.files.values())) == len(task.units) and all(source.date for source in task.files):
         return {}
     frames = itertools.chain.from_iterable(spool.frames() for spool in spools)
-    return {unit: contents.checksum for unit, contents in _by_unit(frames).items()}
+    return {unit: contents.checksum for unit, contents in _by_unit(frames, task).items()}
 
 
 def rows_by_unit(spool: Spool) -> Counter[int]:
@@ -56,16 +57,27 @@ def rows_by_unit(spool: Spool) -> Counter[int]:
     return counts
 
 
-def _by_unit(frames: Iterable[pl.DataFrame]) -> dict[int, Contents]:
-    """The checksum is of the bits of each row's score, or of its first class's score."""
+def _by_unit(frames: Iterable[pl.DataFrame], task: Task) -> dict[int, Contents]:
     found = defaultdict[int, Contents](Contents)
     for frame in frames:
-        score = pl.col("score" if "score" in frame.columns else score_column(0))
-        bits = score.fill_nan(None).reinterpret(dtype=pl.UInt64)
+        bits = _row_bits(frame.columns, own_labels=not task.settings.labels.input)
         sums = frame.group_by("unit").agg(pl.len(), (bits % LARGEST_32_BIT_PRIME).sum())
         for unit, rows, checksum in sums.iter_rows():
             found[unit] += Contents(rows, checksum)
     return found
+
+
+def _row_bits(columns: list[str], own_labels: bool) -> pl.Expr:
+    """The bits of a row's score, or of its first class's. With no score: of its decision and any label in its file."""
+    scores = [name for name in ("score", score_column(0)) if name in columns]
+    values = [pl.col(name).fill_nan(None) for name in scores]
+    if "prediction" in columns:
+        cell = pl.col("prediction").cast(pl.Float64) * CLASS_SPREAD
+        if own_labels:
+            cell += pl.col("label")
+        # Roots have unrelated bits, so that other counts of the cells seldom have the same sum.
+        values.append((cell + 3 * CLASS_SPREAD).sqrt())
+    return pl.coalesce(values).reinterpret(dtype=pl.UInt64)
 
 
 class ContentsReader:
@@ -108,7 +120,7 @@ class ContentsReader:
 def _read(task: Task) -> list[Contents | Fault]:
     scan = Scan(task.settings, len(task.units), features=(), keep_ids=False)
     unit_of = {unit.partitions[0]: number for number, unit in enumerate(task.units)}
-    found = _by_unit(read_rows(task.files, unit_of, task.config, scan, task.budget))
+    found = _by_unit(read_rows(task.files, unit_of, task.config, scan, task.budget), task)
     return [
         scan.faults.get(number) or found[number] + Contents(rows) for number, rows in enumerate(scan.filtered.tolist())
     ]

@@ -11,7 +11,7 @@ import polars as pl
 
 from scorewatch.budget import Budget
 from scorewatch.inputs.ids import KEY, NO_ID
-from scorewatch.rows import INVALID, UNLABELLED
+from scorewatch.rows import INVALID, UNLABELLED, is_score
 from scorewatch.spool import Spool
 
 DROPPED = INVALID - 1  # in place of a label
@@ -71,10 +71,13 @@ def _changes(spool: Spool, budget: Budget) -> list[Spool]:
 
 def _identities(rows: pl.DataFrame) -> pl.DataFrame:
     """What makes two rows the same, with its `hash`, and each `row`'s number and `label`. A null id repeats nothing."""
-    scores = [name for name in rows.columns if name.partition(":")[0] == "score"] or ["prediction"]
+    scores = [pl.col(name).cast(pl.Float64) for name in rows.columns if is_score(name)]
+    if "prediction" in rows.columns:  # it stands in for a score that a row lacks
+        unscored = pl.any_horizontal(score.is_nan() for score in scores) if scores else pl.lit(True)
+        scores.append(pl.when(unscored).then(pl.col("prediction").cast(pl.Int64)))
     # A hash depends on the type, and integers are narrower in some frames than in others.
     whole_numbers = pl.col("partition", *KEY).cast(pl.Int64)
-    same = rows.select(whole_numbers, pl.col(scores).cast(pl.Float64))
+    same = rows.select(whole_numbers, *scores)
     return (
         same.with_columns(hash=same.hash_rows(), label=rows["label"])
         .with_row_index("row")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, partial
 
+import numpy as np
 from msgspec import Struct
 
 from scorewatch.arrays import Array
@@ -49,6 +50,8 @@ def labelled_rows(
         if fault := stage.fault(partition, settings):
             scan.faults.setdefault(unit_of[partition], fault)
     spool = Spool(scratch, read_rows(task.files, unit_of, task.config, scan, task.budget))
+    if settings.kind.logged:  # some files may have scores, and others none
+        spool.pad({**dict.fromkeys(scan.score_columns, np.float64("nan")), "score_bits": np.uint8(64)})
     duplicates = Spool(scratch)
     if settings.drop_duplicates:
         spool, duplicates = without_duplicates(spool, task.budget, keep_ids or late)
@@ -60,8 +63,7 @@ def labelled_rows(
     if len(scan.faults) == len(task.units):
         spool = Spool(scratch)
     categories = {CATEGORY + name: slicing.members()[1] for name, slicing in scan.categories.items()}
-    if settings.classes:
-        categories[PREDICTED_CLASS] = list(settings.classes)
+    categories[PREDICTED_CLASS] = list(scan.decisions.names)
     remarks = Remarks(scan.missing, joined.conflicts, conflicting_ids(task, joined), noted)
     return LabelledRows(
         spool,
@@ -94,6 +96,8 @@ def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str
             continue
         if unit.period == "day" and task.oldest:
             fault = fault or placeholder_fault(scan.classes, number, column, partial(on_oldest_date, unit.model), late)
+        if unit.period == "day":
+            fault = fault or scan.decisions.fault(number)
         if fault:
             scan.faults.setdefault(number, fault)
     return noted

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from scorewatch.config.settings import TaskKind
 from scorewatch.job.periods import StalePeriod, bounds
 from scorewatch.metrics import catalogue, common, multiclass, notes
 from scorewatch.results.connection import connect_to
@@ -26,9 +25,9 @@ def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
         "ranking metrics come from score_counts, and roc_auc is within {}", (pl.col("roc_auc_error") * 1e6).ceil() / 1e6
     )
     kinds = file_set.task_kinds()
-    if {kinds[digest] for digest in days["settings"].unique()} == {TaskKind.MULTICLASS}:
+    if all(kinds[digest].several_classes for digest in days["settings"].unique()):
         pooled = _with_class_figures(pooled, file_set.read("confusion", dates=dates))
-        bound = pl.lit("ranking metrics of several classes need the rows")
+        bound = pl.when(pl.col("scored_weight") > 0).then(pl.lit("ranking metrics of several classes need the rows"))
     covered = days.group_by("slice").agg(days=pl.col("date").n_unique())
     partial = pl.col("days") < len(unit.partitions)
     mixed = days["settings"].n_unique() > 1
@@ -39,7 +38,7 @@ def from_stored(file_set: FileSet, stale: StalePeriod) -> pl.DataFrame:
         pl.lit("intervals need the rows"),
         pl.when(partial).then(pl.format(f"only {{}} of its {len(unit.partitions)} days have this slice", "days")),
         pl.lit("its days were computed under different settings" if mixed else None, pl.String),
-        notes.note(notes.missing_classes()),
+        notes.note(notes.missing_classes() | notes.lacking_scores()),
     ]
     pooled = pooled.join(covered, on="slice", maintain_order="left").with_columns(
         notes.joined_texts(*remarks),
@@ -58,6 +57,7 @@ def _with_class_figures(pooled: pl.DataFrame, confusion: pl.DataFrame) -> pl.Dat
         pl.col("actual", "predicted").cast(pl.Enum(names)).to_physical().cast(pl.Int64), squares="weight"
     )
     classes = groups.join(pl.DataFrame({"position": range(len(names))}), how="cross", maintain_order="left_right")
-    classes = multiclass.class_metrics(cells, classes.with_columns(common.nulls("ordered_pairs", "precision_sum")))
+    unranked = common.nulls("ordered_pairs", "precision_sum", "scored_positives")
+    classes = multiclass.class_metrics(cells, classes.with_columns(unranked))
     figures = common.without_nan(multiclass.overall_metrics(classes))
     return pooled.with_columns(column for column in figures if column.name in catalogue.METRICS)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.errors import Fault
+from scorewatch.inputs.packed_scores import columns_of
 from scorewatch.job.labelled import labelled_rows
 from scorewatch.job.tasks import Task
 from scorewatch.metrics.catalogue import COUNTS
@@ -27,7 +28,8 @@ def recompute(task: Task) -> tuple[pl.DataFrame, dict[int, Fault]]:
     """A row for each key and `metric`, with its `recomputed` value; and the faults of the units that have none."""
     read = labelled_rows(task, Scratch(task.budget.spool_bytes))
     settings, parts = task.settings, [pl.DataFrame(schema=FIGURES)]
-    method = METHODS[settings.kind]
+    method = _method(settings)
+    shared = {"raw": settings.raw, "logged": settings.kind.logged}
     with in_memory(
         threads=task.budget.threads, memory_limit=f"{max(task.budget.memory // 2, LEAST_MEMORY)}B"
     ) as database:
@@ -36,11 +38,13 @@ def recompute(task: Task) -> tuple[pl.DataFrame, dict[int, Fault]]:
         for number, frame in enumerate(read.rows.drain()):
             weight = pl.col("weight") if settings.columns.weight else pl.lit(1.0)
             columns = pl.col(name for name in read.groups.sizes).cast(pl.Int64), pl.col("label").cast(pl.Int32)
-            database.register("batch", frame.select(*columns, method.scores(settings), weight=weight))
+            database.register(
+                "batch", _filled(frame, settings).select(*columns, method.scores(settings), "prediction", weight=weight)
+            )
             database.execute("insert into checked from batch" if number else "create table checked as from batch")
         for place, offset in enumerate(read.groups.offsets.values() if len(read.faults) < len(task.units) else (), 1):
             database.execute(f"create or replace view grouped as select #{place} + {offset} as grp, * from checked")
-            for name, parameters in (("rows", None), (settings.kind, method.parameters(settings))):
+            for name, parameters in (("rows", None), (method.script, shared | method.parameters(settings))):
                 figures = database.sql(_script(name), params=parameters).pl()
                 parts.append(figures.rename({"value": "recomputed"}).cast(FIGURES))
     units = pl.DataFrame({"model": [unit.model for unit in task.units], "date": [unit.date for unit in task.units]})
@@ -50,9 +54,16 @@ def recompute(task: Task) -> tuple[pl.DataFrame, dict[int, Fault]]:
     return named.filter(~groups["unit"].is_in(list(read.faults))), read.faults
 
 
+def _filled(frame: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """The rows with every column that the SQL reads. A score or decision that is not there is null."""
+    types = dict.fromkeys(columns_of(settings), pl.Float64()) | {"score_bits": pl.UInt8(), "prediction": pl.Int32()}
+    absent = [pl.lit(None, dtype).alias(name) for name, dtype in types.items() if name not in frame.columns]
+    return frame.with_columns(absent).fill_nan(None)
+
+
 def stored_figures(file_set: FileSet, task: Task) -> pl.DataFrame:
     """The same figures as the store has them, as `stored`."""
-    period, method, parts = task.units[0].period, METHODS[task.settings.kind], []
+    period, method, parts = task.units[0].period, _method(task.settings), []
     for model in {unit.model for unit in task.units}:
         own, dates = file_set.of(model), [unit.date for unit in task.units if unit.model == model and unit.date]
         metrics = own.read(PERIOD_TABLES[period], dates=dates)
@@ -74,9 +85,9 @@ def _script(name: str) -> str:
 def _cuts(settings: Settings) -> pl.DataFrame:
     """A score that was stored as the float32 0.3 is not above the threshold 0.3, though as a double it is."""
     further = pl.DataFrame({"threshold": sorted(set(settings.thresholds))}, {"threshold": pl.Float64})
-    named = pl.concat(
-        [pl.DataFrame({"threshold": float(settings.cutoff), "suffix": ""}), further.with_columns(suffix=_suffix())]
-    )
+    named = further.with_columns(suffix=_suffix())
+    if not settings.kind.logged:
+        named = named.vstack(pl.DataFrame({"threshold": float(settings.cutoff), "suffix": ""}))
     exact = pl.col("threshold")
     rounded = {bits: exact.cast(dtype).cast(pl.Float64) for bits, dtype in FLOATS.items()}
     return pl.concat(
@@ -90,8 +101,9 @@ def _suffix() -> pl.Expr:
 
 
 class Method(NamedTuple):
-    """How one kind of task is verified. Its SQL is the file in `sql/verify` that is named after the kind."""
+    """How the tasks of two classes, or those of several, are verified."""
 
+    script: str  # in `sql/verify`
     scores: Callable[[Settings], pl.Expr]  # the score columns that the SQL reads
     parameters: Callable[[Settings], dict[str, object]]
     columns: tuple[str, ...]  # of `metrics`, that the SQL gives
@@ -99,23 +111,25 @@ class Method(NamedTuple):
     stored_counts: Callable[[pl.DataFrame], pl.DataFrame]  # from that table, under the names that the SQL gives them
 
 
-METHODS = {
-    TaskKind.BINARY: Method(
-        lambda _: pl.col("score", "score_bits"),
-        lambda settings: {"raw": settings.raw},
-        (*COUNTS, "log_loss", "roc_auc"),
-        "threshold_metrics",
-        lambda table: _long(table, list(COUNTS), [*KEYS, "threshold"]).select(
-            *KEYS, pl.col("metric") + _suffix(), "stored"
-        ),
+TWO_CLASSES = Method(
+    "binary",
+    lambda _: pl.col("score", "score_bits"),
+    lambda _: {},
+    (*COUNTS, "log_loss", "roc_auc"),
+    "threshold_metrics",
+    lambda table: _long(table, list(COUNTS), [*KEYS, "threshold"]).select(
+        *KEYS, pl.col("metric") + _suffix(), "stored"
     ),
-    TaskKind.MULTICLASS: Method(
-        lambda settings: pl.concat_list(map(score_column, range(len(settings.classes)))).alias("scores"),
-        lambda settings: {"raw": settings.raw, "classes": list(settings.classes)},
-        ("log_loss", "roc_auc"),
-        "confusion",
-        lambda table: table.select(
-            *KEYS, metric=pl.format("{} predicted as {}", "actual", "predicted"), stored="weight"
-        ),
-    ),
-}
+)
+SEVERAL_CLASSES = Method(
+    "multiclass",
+    lambda settings: pl.concat_list(map(score_column, range(len(settings.classes)))).alias("scores"),
+    lambda settings: {"classes": list(settings.classes)},
+    ("log_loss", "roc_auc"),
+    "confusion",
+    lambda table: table.select(*KEYS, metric=pl.format("{} predicted as {}", "actual", "predicted"), stored="weight"),
+)
+
+
+def _method(settings: Settings) -> Method:
+    return SEVERAL_CLASSES if settings.kind.several_classes else TWO_CLASSES

@@ -12,6 +12,7 @@ from scorewatch.arrays import Array
 from scorewatch.budget import in_threads
 from scorewatch.kernel.bins import bin_counts, bin_numbers, bin_totals, unlabelled_bins, with_edges
 from scorewatch.kernel.columns import Columns, Request, drained, keep, length
+from scorewatch.kernel.confusion import Confusion, has_score
 from scorewatch.kernel.cuts import float_widths
 from scorewatch.kernel.means import CELLS, ScoreRanges, mean_sums
 from scorewatch.kernel.order import Ranked
@@ -34,7 +35,8 @@ class _Swept(NamedTuple):
 def sums(batches: Iterable[Columns], request: Request) -> dict[str, Columns]:
     """`groups` and, with detail, `bins`, `classes`, `confusion` and any `thresholds`."""
     settings, bins = request.settings, bin_totals()
-    chunks, score_bits = _set_aside(batches, request, bins)
+    decided = Confusion(request, classes=2) if settings.kind.logged else None
+    chunks, score_bits = _set_aside(_scored(batches, decided) if decided else batches, request, bins)
     thresholds = sorted(set(settings.thresholds)) if request.detail else []
     ranges = ScoreRanges(settings.cutoff, thresholds, score_bits)
     totals = GroupTotals(len(request.groups), ranges.declared | SWEEP_SUMS | OWN_SUMS)
@@ -46,13 +48,25 @@ def sums(batches: Iterable[Columns], request: Request) -> dict[str, Columns]:
         # Scores of two widths can take turns around a bin's edge, so that one group has that bin twice.
         bins.add(swept.bins, may_repeat=not swept.whole_groups or len(score_bits) > 1)
     totals.sums["graded"] = totals.sums["graded"].take(request.groups.names["unit"].to_numpy())
+    tn, fn, fp, tp = totals.sums["confusion"].T
+    scored = {"scored_positives": tp + fn, "scored_negatives": tn + fp}
+    if decided:
+        totals.sums |= decided.of_two_classes()
     found = {}
     if thresholds:
         cells = totals.sums.pop("at_thresholds").reshape(-1, len(CELLS))
         found["thresholds"] = _long(len(request.groups), threshold=thresholds) | dict(zip(CELLS, cells.T))
     if request.detail:
-        found |= {"bins": with_edges(bins.columns(), settings.raw), **_of_each_class(totals.sums)}
-    return found | {"groups": totals.columns()}
+        found |= {"bins": with_edges(bins.columns(), settings.raw), **_of_each_class(totals.sums | scored)}
+    return found | {"groups": totals.columns() | scored}
+
+
+def _scored(batches: Iterable[Columns], decided: Confusion) -> Iterator[Columns]:
+    """Count every decision, and pass on the rows that have a score."""
+    for batch in batches:
+        decided.add(decided.count(batch))
+        if (scored := has_score(batch)).any():
+            yield keep(batch, scored)
 
 
 def _set_aside(batches: Iterable[Columns], request: Request, bins: KeyedTotals) -> tuple[deque[Chunk], set[int]]:
@@ -131,9 +145,12 @@ def _of_each_class(totals: Columns) -> dict[str, Columns]:
     cells = totals["confusion"]
     # Seen from the negative class, the matrix is turned half a circle.
     both_ways = np.stack([cells[:, ::-1], cells], axis=1).reshape(-1, len(CELLS))
+    scored = np.column_stack([totals["scored_negatives"], totals["scored_positives"]])
     classes = {
         **_long(len(cells), position=[0, 1]),
         **dict(zip(CELLS, both_ways.T)),
+        "scored_positives": scored.ravel(),
+        "scored_negatives": scored[:, ::-1].ravel(),
         "ordered_pairs": totals["ordered_pairs"].repeat(2),
         "precision_sum": np.column_stack([totals["negative_precision_sum"], totals["precision_sum"]]).ravel(),
     }

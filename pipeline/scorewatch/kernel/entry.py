@@ -6,15 +6,20 @@ import numpy as np
 import polars as pl
 
 from scorewatch.budget import Budget
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.kernel import binary, multiclass, paired
 from scorewatch.kernel.columns import Columns, Request, keep
+from scorewatch.kernel.confusion import has_score
 from scorewatch.kernel.features import FeatureCounts
 from scorewatch.kernel.totals import ADD, GroupTotals
-from scorewatch.rows import INVALID, UNLABELLED, Groups
+from scorewatch.rows import INVALID, PREDICTED_CLASS, UNLABELLED, Groups
 from scorewatch.spool import Scratch
 
-LEFT_OUT = {"unlabelled": ADD.split("n_unlabelled", "unlabelled_weight", "unlabelled_squares"), "n_invalid": ADD}
+LEFT_OUT = {
+    "unlabelled": ADD.split("n_unlabelled", "unlabelled_weight", "unlabelled_squares"),
+    "n_invalid": ADD,
+    "n_unscored": ADD,
+}
 
 
 def group_sums(
@@ -36,21 +41,26 @@ def group_sums(
     batches: Iterator[Columns] = ({column.name: column.to_numpy() for column in frame} for frame in rows if len(frame))
     if versus:
         return {name: pl.DataFrame(columns) for name, columns in paired.sums(batches, request, versus).items()}
+    logged = settings.kind.logged
     left_out, features = GroupTotals(len(groups), LEFT_OUT), FeatureCounts(groups)
 
     def counted(batch: Columns) -> Columns:
         if batch["label"].min() < 0:
             left_out.add(np.arange(len(groups)), _left_out(batch, request))
+        if logged and (unscored := ~has_score(batch) & (batch["label"] != INVALID)).any():
+            counts = request.sums_by_group(keep(request.select(batch), unscored))[0]
+            left_out.add(np.arange(len(groups)), {"n_unscored": counts})
         if detail:
             features.add(batch)
         return batch
 
-    match settings.kind:
-        case TaskKind.BINARY:
-            sums = binary.sums(map(counted, batches), request)
-        case TaskKind.MULTICLASS:
-            predicted = (multiclass.with_prediction(batch, settings) for batch in batches)
-            sums = multiclass.sums(map(counted, predicted), request)
+    if logged:
+        batches = (batch | {PREDICTED_CLASS: batch["prediction"]} for batch in batches)
+    if settings.kind.several_classes:
+        predicted = (multiclass.with_prediction(batch, settings) for batch in batches)
+        sums = multiclass.sums(map(counted, predicted), request)
+    else:
+        sums = binary.sums(map(counted, batches), request)
     sums["groups"] |= left_out.columns()
     return {name: pl.DataFrame(columns) for name, columns in (sums | features.columns()).items()}
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from scorewatch.arrays import Array, sums_at
 from scorewatch.budget import Result, in_threads
-from scorewatch.config.settings import Settings, TaskKind
-from scorewatch.kernel.columns import Columns, Request, drained
+from scorewatch.config.settings import Settings
+from scorewatch.kernel.columns import Columns, Request, drained, keep, length
+from scorewatch.kernel.confusion import has_score
 from scorewatch.kernel.cuts import FLOAT_WIDTHS, as_stored
 from scorewatch.kernel.losses import multiclass_losses, two_class_losses
 from scorewatch.kernel.multiclass import with_prediction
@@ -18,7 +19,7 @@ from scorewatch.kernel.pieces import Piece, pieces
 from scorewatch.kernel.sorting import by_score
 from scorewatch.kernel.sweep import Sweep
 from scorewatch.kernel.totals import ADD, GroupTotals
-from scorewatch.rows import OTHER, PREDICTED_CLASS, score_column
+from scorewatch.rows import OTHER, PREDICTED_CLASS, Groups, score_column
 from scorewatch.spool import Chunk
 
 PAIRED_SUMS = dict.fromkeys(
@@ -32,16 +33,16 @@ def sums(batches: Iterable[Columns], request: Request, versus: Settings) -> dict
 
     For `roc_auc` that is the row's placement, and a group has two rows: its negatives', then its positives'.
     """
-    groups, outcomes = request.groups, _OUTCOMES[request.settings.kind]
+    groups, settings = request.groups, request.settings
 
     def scored(rows: Columns) -> tuple[Columns, list[Found]]:
-        other = rows | {name.removeprefix(OTHER): rows[name] for name in rows if name.startswith(OTHER)}
-        a, b = outcomes(rows, request.settings), outcomes(other, versus)
-        found = []
-        for metric in a.keys() & b.keys():
-            for column, size in groups.sizes.items():
-                own = _sums(a[metric], b[metric], rows[column], size, rows.get("weight"))
-                found.append((metric, np.arange(size) + groups.offsets[column], own))
+        a, b = _sides(rows)
+        found = _of_groups(rows, groups, {"accuracy": _right(a, settings)}, {"accuracy": _right(b, versus)})
+        if settings.kind.logged or versus.kind.logged:  # the rest is of the pairs in which both have a score
+            rows = keep(rows, has_score(a) & has_score(b))
+            a, b = _sides(rows)
+        if length(rows) and not (settings.raw or versus.raw):
+            found += _of_groups(rows, groups, _losses(a, settings), _losses(b, versus))
         return rows, found
 
     totals = defaultdict[str, GroupTotals](partial(GroupTotals, len(groups), PAIRED_SUMS))
@@ -49,29 +50,48 @@ def sums(batches: Iterable[Columns], request: Request, versus: Settings) -> dict
     for rows, found in in_threads(scored, batches, request.budget.threads):
         for metric, present, own in found:
             totals[metric].add(present, own)
-        if "score" in rows:
+        if length(rows) and not settings.kind.several_classes:
             pairs = request.select(rows, "score", OTHER + "score") | {"positive": rows["label"] == 1}
             ranked.append(request.scratch.hold(pairs))
     placements = {"roc_auc": _placement_sums(ranked, request)} if ranked else {}
     return placements | {metric: total.columns() for metric, total in totals.items()}
 
 
-def _two_class_outcomes(rows: Columns, settings: Settings) -> Columns:
-    score, positive = rows["score"], rows["label"] == 1
-    cuts = np.zeros(max(FLOAT_WIDTHS) + 1)
-    for bits in FLOAT_WIDTHS:
-        cuts[bits] = as_stored(np.array([settings.cutoff]), bits)[0]
-    right = (score > cuts.take(rows["score_bits"])) == positive
-    return {"accuracy": right} | ({} if settings.raw else two_class_losses(score, positive))
+def _sides(pairs: Columns) -> tuple[Columns, Columns]:
+    """Each model's own columns, with the label that they share."""
+    other = {name.removeprefix(OTHER): values for name, values in pairs.items() if name.startswith(OTHER)}
+    return pairs, other | {"label": pairs["label"]}
 
 
-def _multiclass_outcomes(rows: Columns, settings: Settings) -> Columns:
-    scores = [rows[score_column(number)] for number in range(len(settings.classes))]
-    right = with_prediction(rows, settings)[PREDICTED_CLASS] == rows["label"]
-    return {"accuracy": right} | ({} if settings.raw else multiclass_losses(scores, rows["label"]))
+def _right(rows: Columns, settings: Settings) -> Array:
+    """Whether each row's predicted class is its label."""
+    if settings.kind.logged:
+        predicted = rows["prediction"]
+    elif settings.kind.several_classes:
+        predicted = with_prediction(rows, settings)[PREDICTED_CLASS]
+    else:
+        cuts = np.zeros(max(FLOAT_WIDTHS) + 1)
+        for bits in FLOAT_WIDTHS:
+            cuts[bits] = as_stored(np.array([settings.cutoff]), bits)[0]
+        predicted = rows["score"] > cuts.take(rows["score_bits"])
+    right: Array = predicted == rows["label"]
+    return right
 
 
-_OUTCOMES = {TaskKind.BINARY: _two_class_outcomes, TaskKind.MULTICLASS: _multiclass_outcomes}
+def _losses(rows: Columns, settings: Settings) -> Columns:
+    if settings.kind.several_classes:
+        return multiclass_losses([rows[score_column(number)] for number in range(len(settings.classes))], rows["label"])
+    return two_class_losses(rows["score"], rows["label"] == 1)
+
+
+def _of_groups(rows: Columns, groups: Groups, a: Columns, b: Columns) -> list[Found]:
+    """The sums of each metric, given what each row adds to it under either model."""
+    found = []
+    for metric in a:
+        for column, size in groups.sizes.items():
+            own = _sums(a[metric], b[metric], rows[column], size, rows.get("weight"))
+            found.append((metric, np.arange(size) + groups.offsets[column], own))
+    return found
 
 
 def _sums(a: Array, b: Array, group: Array, count: int, weight: Array | None) -> Columns:

@@ -4,7 +4,7 @@ from functools import cache
 
 import polars as pl
 
-from scorewatch.config.settings import Cost, Settings
+from scorewatch.config.settings import Cost, Settings, TaskKind
 from scorewatch.metrics import common, intervals, notes
 from scorewatch.metrics.catalogue import COUNTS, FORMULAS, METRICS, ratio
 from scorewatch.metrics.common import NULL, Frames, at_most_one, effective_rows, nonzero
@@ -13,12 +13,13 @@ from scorewatch.metrics.common import NULL, Frames, at_most_one, effective_rows,
 def tables(sums: Frames, settings: Settings) -> Frames:
     """`metrics`, and each other table whose sums are there."""
     found = {"metrics": sums["groups"]}
-    for step in _metric_steps(settings.cutoff, settings.raw, settings.cost):
+    for step in _metric_steps(settings.kind, settings.cutoff, settings.raw, settings.cost):
         found["metrics"] = found["metrics"].with_columns(step)
     if "classes" in sums:
         found |= {"class_metrics": common.class_metrics(sums["classes"]), "confusion": sums["confusion"]}
     if "thresholds" in sums:
-        why = {"no labelled rows": pl.sum_horizontal(COUNTS) == 0} | notes.missing_classes()
+        empty = "no labelled rows with a score" if settings.kind.logged else "no labelled rows"
+        why = {empty: pl.sum_horizontal(COUNTS) == 0} | notes.missing_classes()
         found["threshold_metrics"] = sums["thresholds"].with_columns(
             **_at_a_threshold(settings.cost), note=notes.note(why)
         )
@@ -33,16 +34,17 @@ def _at_a_threshold(prices: Cost | None) -> dict[str, pl.Expr]:
 
 
 @cache  # building the expressions takes as long as running them, and every task has the same
-def _metric_steps(cutoff: float, raw: bool, prices: Cost | None) -> list[list[pl.Expr]]:
+def _metric_steps(kind: TaskKind, cutoff: float, raw: bool, prices: Cost | None) -> list[list[pl.Expr]]:
     """The columns of `metrics`, in three steps. Each may use the kernel's sums and the steps before it."""
     tp, fp, fn, tn = map(pl.col, COUNTS)
     tp2, fp2, fn2, tn2 = (pl.col(f"{count}_squares") for count in COUNTS)
-    weight, mean_score, auc = map(pl.col, ("weight", "mean_score", "roc_auc"))
+    weight, mean_score, auc = map(pl.col, ("scored_weight", "mean_score", "roc_auc"))
     first = {
         "n": pl.sum_horizontal(f"{count}_rows" for count in COUNTS),
         "positives": tp + fn,
         "negatives": tn + fp,
         "weight": (tp + fn) + (tn + fp),
+        "scored_weight": pl.col("scored_positives") + pl.col("scored_negatives"),
         "squares": tp2 + fn2 + tn2 + fp2,
         "n_effective_rarest": pl.min_horizontal(effective_rows(tp + fn, tp2 + fn2), effective_rows(tn + fp, tn2 + fp2)),
         **_at_a_threshold(prices),
@@ -65,11 +67,12 @@ def _metric_steps(cutoff: float, raw: bool, prices: Cost | None) -> list[list[pl
         "infinite scores have no mean": ~mean_score.is_finite(),
         notes.DECISIONS: (pl.col("graded") <= 0) & (weight > 0),
         notes.RAW: pl.lit(raw),
+        **(notes.lacking_scores() if kind.logged else {}),
     }
     third = {
         "note": notes.note(why),
         "mean_score": pl.when(mean_score.is_finite()).then(mean_score),
-        "threshold": pl.lit(cutoff, pl.Float64),
+        "threshold": NULL if kind.logged else pl.lit(cutoff, pl.Float64),
         **{name: NULL for name, metric in METRICS.items() if metric.multiclass_only},
         **intervals.auc_bounds(),
     }

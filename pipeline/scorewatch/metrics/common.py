@@ -6,7 +6,7 @@ from functools import cache
 import polars as pl
 
 from scorewatch.metrics import notes
-from scorewatch.metrics.catalogue import COUNTS, ratio
+from scorewatch.metrics.catalogue import ratio
 
 Frames = dict[str, pl.DataFrame]
 NULL = pl.lit(None, pl.Float64)  # a figure that this kind of task, or these settings, do not have
@@ -41,11 +41,11 @@ def row_counts() -> dict[str, pl.Expr]:
 
 
 def ranking_metrics() -> dict[str, pl.Expr]:
-    """From the columns tp, fp, fn and tn, and the sweep's sums."""
-    tp, fp, fn, tn = map(pl.col, COUNTS)
+    """From the sweep's sums, and the weight of the rows that were swept."""
+    positives, negatives = pl.col("scored_positives"), pl.col("scored_negatives")
     return {
-        "roc_auc": at_most_one(pl.col("ordered_pairs") / nonzero((tp + fn) * (fp + tn))),
-        "average_precision": at_most_one(pl.col("precision_sum") / nonzero(tp + fn)),
+        "roc_auc": at_most_one(pl.col("ordered_pairs") / nonzero(positives * negatives)),
+        "average_precision": at_most_one(pl.col("precision_sum") / nonzero(positives)),
     }
 
 

@@ -20,8 +20,9 @@ def delong_error() -> pl.Expr:
 
     def variance(own: str, other: str, centre: pl.Expr) -> pl.Expr:
         mass, mean, scatter = (pl.col(f"{own}_{moment}") for moment in ("mass", "mean", "scatter"))
-        others = pl.col(f"{other}s")
-        return variance_of_mean(scatter / others**2 + mass * (mean / others - centre) ** 2, pl.col(f"{own}s"), mass)
+        others = pl.col(f"scored_{other}s")
+        about_centre = scatter / others**2 + mass * (mean / others - centre) ** 2
+        return variance_of_mean(about_centre, pl.col(f"scored_{own}s"), mass)
 
     auc = pl.col("roc_auc")
     return (variance("negative", "positive", auc) + variance("positive", "negative", 1 - auc)).sqrt()

@@ -4,7 +4,7 @@ import polars as pl
 
 from scorewatch.config.settings import Settings
 from scorewatch.metrics import common, intervals, notes
-from scorewatch.metrics.catalogue import COUNTS, METRICS
+from scorewatch.metrics.catalogue import COUNTS, FORMULAS, METRICS
 from scorewatch.metrics.common import NULL, Frames, at_most_one, effective_rows, nonzero, nulls
 
 CLASSES_NAMED = 5  # in one note
@@ -15,23 +15,24 @@ CLASS_KEY = ["group", "position"]
 def tables(sums: Frames, settings: Settings) -> Frames:
     """`metrics`, `class_metrics` and `confusion`. What only two classes have is null."""
     classes = class_metrics(sums["confusion"], sums["classes"])
-    support, weight = pl.col("support"), pl.col("weight")
-    present = (support > 0).sum().cast(pl.Float64)
+    support, scored = pl.col("support"), pl.col("scored_positives")
+    present = (scored > 0).sum().cast(pl.Float64)
     name = pl.lit(pl.Series(list(settings.classes))).gather(pl.col("position"))
     by_class = (
         classes.with_columns(name=name)
         .group_by("group", maintain_order=True)
         .agg(
             pl.col("n", "squares", "tp", "fn", "tp_squares", "fn_squares").sum(),
+            scored_weight=scored.sum(),
             n_effective_rarest=effective_rows(support, pl.col("squares")).min(),
-            roc_auc_ovo=(pl.col("balanced_pairs") / nonzero(support)).sum() / nonzero(present * (present - 1)),
+            roc_auc_ovo=(pl.col("balanced_pairs") / nonzero(scored)).sum() / nonzero(present * (present - 1)),
             absent=pl.col("name").filter(support == 0),
             unpredicted=pl.col("name").filter(pl.col("tp") + pl.col("fp") == 0),
         )
     )
     frame = sums["groups"].hstack(by_class.drop("group")).hstack(overall_metrics(classes).drop("group"))
     tp, fn, tp2, fn2 = map(pl.col, ("tp", "fn", "tp_squares", "fn_squares"))
-    probability_weight = NULL if settings.raw else nonzero(weight)
+    probability_weight = NULL if settings.raw else nonzero(pl.col("scored_weight"))
     frame = intervals.with_wilson(frame, {"accuracy": (tp, fn, tp2, fn2)}).with_columns(
         at_most_one(pl.col("roc_auc_ovo")), pl.col("log_loss", "brier") / probability_weight, **common.row_counts()
     )
@@ -39,7 +40,7 @@ def tables(sums: Frames, settings: Settings) -> Frames:
         notes.note(notes.nothing_to_judge()),
         _skipped(pl.col("absent"), "absent"),
         _skipped(pl.col("unpredicted"), "never predicted"),
-        notes.note({notes.OFF_SUM: pl.col("off_sum") > 0, notes.RAW: pl.lit(settings.raw)}),
+        notes.note({notes.OFF_SUM: pl.col("off_sum") > 0, notes.RAW: pl.lit(settings.raw), **notes.lacking_scores()}),
     )
     bounds = [f"{name}_{end}" for name, metric in METRICS.items() if metric.interval for end in ("low", "high")]
     lacking = [name for name in (*METRICS, *bounds) if name not in frame.columns]
@@ -60,7 +61,8 @@ def class_metrics(confusion: pl.DataFrame, classes: pl.DataFrame) -> pl.DataFram
         classes = classes.join(counts, on=CLASS_KEY, how="left", maintain_order="left")
     classes = classes.with_columns(pl.col(*of_label, "fp").fill_null(0))
     tn = _of_other_classes(pl.col("tp") + pl.col("fn")).over("group") - pl.col("fp")
-    return common.class_metrics(classes.with_columns(tn=tn.clip(lower_bound=0)))
+    scored_negatives = _of_other_classes(pl.col("scored_positives")).over("group")
+    return common.class_metrics(classes.with_columns(tn=tn.clip(lower_bound=0), scored_negatives=scored_negatives))
 
 
 def overall_metrics(classes: pl.DataFrame) -> pl.DataFrame:
@@ -72,10 +74,12 @@ def overall_metrics(classes: pl.DataFrame) -> pl.DataFrame:
         """The weight of the pairs of rows, one drawn from each side, whose classes differ."""
         return (left * _of_other_classes(right)).sum()
 
-    weighted = {
-        f"{name}_weighted": (pl.col(name) * support).sum() / nonzero((pl.col(name).is_not_null() * support).sum())
-        for name in AVERAGED
-    }
+    weighted = {}
+    for name in AVERAGED:
+        weight = support if name in FORMULAS else pl.col("scored_positives")
+        weighted[f"{name}_weighted"] = (pl.col(name) * weight).sum() / nonzero(
+            weight.filter(pl.col(name).is_not_null()).sum()
+        )
     return classes.group_by("group", maintain_order=True).agg(
         pl.col(AVERAGED).mean(),
         weight=support.sum(),

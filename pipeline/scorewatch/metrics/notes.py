@@ -7,6 +7,7 @@ import polars as pl
 from scorewatch.metrics.catalogue import COUNTS
 
 RAW = "raw scores have no log loss, Brier score or ECE"
+NO_SCORE = "there is no score, so there are no ranking metrics or losses"
 DECISIONS = "every score is 0 or 1, so ROC AUC describes decisions, not scores"
 OFF_SUM = "some probabilities do not sum to 1, and are used as they are"
 
@@ -44,11 +45,22 @@ def nothing_to_judge() -> dict[str, pl.Expr]:
     }
 
 
+def lacking_scores() -> dict[str, pl.Expr]:
+    """Where decisions are logged: why the figures of the score are null, or of fewer rows than the counts."""
+    unscored, valid = pl.col("n_unscored"), pl.col("n") + pl.col("n_unlabelled")
+    return {
+        NO_SCORE: (unscored > 0) & (unscored == valid),
+        "ranking metrics and losses leave out the rows that have no score": (unscored > 0) & (unscored < valid),
+    }
+
+
 def of_class() -> dict[str, pl.Expr]:
     """Why a figure of one class against the rest is undefined."""
     tp, fp, fn, tn = map(pl.col, COUNTS)
+    scored_pairs = pl.col("scored_positives") * pl.col("scored_negatives")
     return {
         "the class is absent": tp + fn == 0,
         "no other class is present": (tp + fn > 0) & (fp + tn == 0),
         "the class is never predicted": tp + fp == 0,
+        "too few rows have a score": (tp + fn > 0) & (fp + tn > 0) & (scored_pairs == 0),
     }

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.metrics import binary, multiclass
 from scorewatch.metrics.common import Frames, nulls, without_nan
 from scorewatch.rows import CATEGORY, NUMBER
-
-_TABLES = {TaskKind.BINARY: binary.tables, TaskKind.MULTICLASS: multiclass.tables}
 
 
 def result_tables(sums: Frames, settings: Settings, categories: Mapping[str, list[str | None]]) -> Frames:
@@ -17,7 +15,7 @@ def result_tables(sums: Frames, settings: Settings, categories: Mapping[str, lis
 
     `categories` has the values of each categorical feature's column, in the order of their numbers.
     """
-    tables = _TABLES[settings.kind](sums, settings)
+    tables = (multiclass.tables if settings.kind.several_classes else binary.tables)(sums, settings)
     tables["metrics"] = without_nan(tables["metrics"]).with_columns(
         *nulls("roc_auc_error"), score_type=pl.lit(settings.score_type), settings=pl.lit(settings.id)
     )

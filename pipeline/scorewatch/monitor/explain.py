@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.monitor.history import History
@@ -16,7 +16,8 @@ from scorewatch.results.tables import GROUP
 
 # Each is a mean over some of the rows: this is their weight.
 MEANS = {
-    **dict.fromkeys(["accuracy", "log_loss", "brier", "positive_rate", "mean_score"], "weight"),
+    **dict.fromkeys(["accuracy", "positive_rate"], "weight"),
+    **dict.fromkeys(["log_loss", "brier", "mean_score"], "scored_weight"),
     **{"precision": "tp + fp", "recall": "tp + fn", "specificity": "tn + fp", "fpr": "tn + fp", "npv": "tn + fn"},
     "f1": "2 * tp + fp + fn",
 }
@@ -39,8 +40,10 @@ def explain(
     if date not in history.dates:
         raise UsageError(f"{model} has no results for {date}. `scorewatch status` shows what is stored.")
     day = history.dates.index(date)
-    several_classes = history.kinds[day] is TaskKind.MULTICLASS
-    metric = metric or ("accuracy" if several_classes else "roc_auc")
+    several_classes = history.kinds[day].several_classes
+    if not metric:
+        unranked = history.kinds[day].logged and np.isnan(history.overall("roc_auc")[day])
+        metric = "accuracy" if several_classes else "f1" if unranked else "roc_auc"
     if several_classes and metric not in ("accuracy", "log_loss", "brier"):
         raise UsageError(
             f"{model} has several classes, and a mean over classes cannot be split. Use accuracy, log_loss or brier."
@@ -53,11 +56,11 @@ def explain(
     reference = [history.dates[other] for other in baseline if other < day or day < baseline[0]]
     if not reference:
         raise ScorewatchError(f"{model} has no labelled baseline date before {date} to compare it with.")
-    if metric in FORMULAS.keys() - {"positive_rate"} and np.ptp(history.overall("threshold")[[*baseline, day]]) > 0:
-        raise ScorewatchError(
-            f"The threshold of {model} has changed since its baseline, so {metric} is not comparable."
-        )
+    if metric in FORMULAS.keys() - {"positive_rate"}:
+        _require_one_rule(history, [*baseline, day], metric)
     rows = file_set.read("score_counts" if metric == "roc_auc" else "metrics", dates=[*reference, date])
+    if metric != "roc_auc":  # releases before 0.4.0 stored none, as every row had a score
+        rows = rows.with_columns(pl.col("scored_weight").fill_null(pl.col("weight")))
     rows = rows.with_columns(after=pl.col("date") == date)
     # A slicing can only explain the change if every date that is compared has it.
     days = rows.group_by("slice").agg(pl.col("date").n_unique())
@@ -74,6 +77,17 @@ def explain(
     return best.select(
         pl.lit(model).alias("model"), pl.lit(date).alias("date"), pl.lit(metric).alias("metric"), pl.all()
     )
+
+
+def _require_one_rule(history: History, days: list[int], metric: str) -> None:
+    """Counts are comparable only if the predicted class was found in one way on all the days."""
+    if len({history.kinds[day].logged for day in days}) > 1:
+        change = f"Only some dates of {history.model} were judged by its logged decision"
+    elif np.ptp(history.overall("threshold")[days]) > 0:
+        change = f"The threshold of {history.model} has changed since its baseline"
+    else:
+        return
+    raise ScorewatchError(f"{change}, so {metric} is not comparable.")
 
 
 def _concentration(parts: pl.DataFrame) -> float:

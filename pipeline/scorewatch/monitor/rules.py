@@ -10,7 +10,6 @@ import polars as pl
 from msgspec import Struct
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import TaskKind
 from scorewatch.monitor.drift import CATEGORY_SEPARATOR, FEWEST_ROWS, QUANTILES, TOP_CATEGORIES
 from scorewatch.monitor.estimates import auc_variance
 from scorewatch.monitor.history import BaselinePeriod, History
@@ -95,7 +94,7 @@ def _ranking(panel: Panel) -> Iterator[Signal]:
 def _outcomes(panel: Panel) -> Iterator[Signal]:
     """The positive rate has moved away from the scores or, with several classes, accuracy has fallen."""
     history, days = panel.history, panel.period.days
-    if any(history.kinds[day] is TaskKind.MULTICLASS for day in days[history.overall("n")[days] > 0]):
+    if any(history.kinds[day].several_classes for day in days[history.overall("n")[days] > 0]):
         size, accuracy = panel.figures("n_effective", "accuracy")
         yield Signal(
             kind="performance",

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from msgspec import Struct
 
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
 from scorewatch.monitor.explain import EXPLAINABLE, explain
@@ -62,6 +62,9 @@ class ModelContent:
         metrics = file_set.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
         self.metrics = self._numbered(metrics)
+        self.logged = any(history.kinds[day].logged for day in shown)
+        unscored = metrics["n_unscored"].fill_null(0)
+        self.scored = not self.logged or bool((metrics["n"] + metrics["n_unlabelled"] > unscored).any())
 
     def _groups(self, metrics: pl.DataFrame) -> pl.DataFrame:
         """The whole partition first, then groups with alerts, then the largest."""
@@ -93,12 +96,14 @@ class ModelContent:
         whole = self.metrics.filter(group=0)
         judged = whole.filter(pl.Series(self.mature, dtype=pl.Boolean))
         latest = (judged if judged.height else whole).tail(1).select("date", "n", "note", *FIGURES)
+        headline = "roc_auc" if self.scored else "f1"
         return {
             "name": self.model,
+            "headline": headline,
             "last_date": self.dates[-1] if self.dates else None,
             "coverage": whole.tail(COVERAGE_DATES).select(pl.sum("n") / (pl.sum("n") + pl.sum("n_unlabelled"))).item(),
             "latest": {name: values[0] if values else None for name, values in columns(latest).items()},
-            "trend": columns(judged.tail(TREND_DATES).select("roc_auc"))["roc_auc"],
+            "trend": columns(judged.tail(TREND_DATES).select(headline))[headline],
             "open": [{"kind": one["kind"], "message": one["message"]} for one in self.incidents if one["open"]],
         }
 
@@ -117,9 +122,7 @@ class ModelContent:
         if drift.height > 3 * self.allowance.rows:
             drift = drift.filter(group=0)
             self.left_out.append("drift within slices")
-        two_classes = any(self.history.kinds[day] is TaskKind.BINARY for day in self._days)
-        build = counts.of_scores if two_classes else counts.of_classes
-        pooled, left_out = build(self.file_set, self._cells, self.metrics, self.allowance.counts)
+        pooled, left_out = self._counts()
         return {
             "dates": self.dates,
             "mature": self.mature,
@@ -133,9 +136,25 @@ class ModelContent:
             "alerts": columns(self._numbered(self.alerts).select("group", "day", "kind", "metric", "message")),
             "incidents": self._incidents(),
             "raw": self.metrics["score_type"][0] == "raw",
-            "scores" if two_classes else "classes": pooled,
+            "logged": self.logged,
+            "scored": self.scored,
+            **pooled,
             "left_out": self.left_out + left_out,
         }
+
+    def _counts(self) -> tuple[dict[str, Any], list[str]]:
+        """Score bins where two classes have scores, and confusion cells where no threshold gives the matrix."""
+        two_classes = not all(self.history.kinds[day].several_classes for day in self._days)
+        builders = {}
+        if two_classes and self.scored:
+            builders["scores"] = counts.of_scores
+        if self.logged or not two_classes:
+            builders["classes"] = counts.of_classes
+        pooled, left_out = {}, []
+        for name, build in builders.items():
+            pooled[name], cut = build(self.file_set, self._cells, self.metrics, self.allowance.counts // len(builders))
+            left_out += cut
+        return pooled, list(dict.fromkeys(left_out))
 
     def _incidents(self) -> list[dict[str, Any]]:
         explainable = [one for one in self.incidents if one["kind"] == "performance" and one["metric"] in EXPLAINABLE]

@@ -31,7 +31,7 @@ def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance:
     span_of_day, kept, left_out = _fitted(bins, metrics, allowance)
     bins, days = _pooled(_spanned(bins, span_of_day, kept), sums), _spanned(metrics, span_of_day, kept)
     by_decile = _pooled(bins.with_columns(cell=decile.take(bins["cell"].to_numpy())), ["score_sum"])
-    one_threshold = pl.when(pl.min("threshold") == pl.max("threshold")).then(pl.first("threshold"))
+    one_threshold = pl.when(pl.col("threshold").n_unique() == 1).then(pl.first("threshold"))
     at_threshold = days.group_by("group", "span").agg(pl.col(COUNTS).sum(), threshold=one_threshold)
     classes = file_set.read("class_metrics", dates=metrics["date"].unique().to_list(), where=pl.col("slice") == "all")
     names = classes.sort(pl.col("support") > 0, "date").unique("position", keep="last")
@@ -47,7 +47,7 @@ def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance:
 
 
 def of_classes(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
-    """The confusion cells of a model with several classes."""
+    """The confusion cells of a model with several classes, or with logged decisions."""
     latest = metrics.sort(pl.col("n") > 0, "date")["date"][-1]
     classes = file_set.read("class_metrics", dates=[latest], where=pl.col("slice") == "all").sort("position")
     cells = read("confusion", ["actual", "predicted", "weight"])

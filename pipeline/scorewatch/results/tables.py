@@ -36,7 +36,10 @@ _ROWS: Columns = {
     "n_rows": (COUNT, "All rows: n + n_unlabelled + n_invalid."),
     "n": (COUNT, "Rows evaluated."),
     "n_unlabelled": (COUNT, "Valid rows that have no label yet."),
-    "n_invalid": (COUNT, "Rows with a null or NaN score or weight, or with conflicting labels."),
+    "n_invalid": (
+        COUNT,
+        "Rows with no prediction (a score, or a logged decision) or weight, or with conflicting labels.",
+    ),
     "label_coverage": (NUMBER, "Share of the valid rows that have a label."),
 }
 _CLASSES: Columns = {
@@ -44,7 +47,7 @@ _CLASSES: Columns = {
     "negatives": (NUMBER, "Negative rows, by weight."),
 }
 _COUNTS: Columns = {
-    "threshold": (NUMBER, "A row is predicted positive when its score is above this."),
+    "threshold": (NUMBER, "A row is predicted positive when its score is above this. Null if the decision is logged."),
     "tp": (NUMBER, "Positives predicted positive, by weight."),
     "fp": (NUMBER, "Negatives predicted positive, by weight."),
     "fn": (NUMBER, "Positives predicted negative, by weight."),
@@ -57,6 +60,8 @@ _METRICS: Columns = {
     **_KEYS,
     **_ROWS,
     "weight": (NUMBER, "The evaluated rows' total weight; equal to n without weights."),
+    "n_unscored": (COUNT, "Valid rows that have a logged decision and no score."),
+    "scored_weight": (NUMBER, "The weight of the evaluated rows that have a score, which ranking and losses are of."),
     "n_effective": (NUMBER, "Unweighted rows that would be as informative: (sum of weights)^2 / sum of squares."),
     "n_effective_rarest": (NUMBER, "The same, for the class that has least."),
     "n_effective_valid": (NUMBER, "The same, for the evaluated and the unlabelled rows together."),

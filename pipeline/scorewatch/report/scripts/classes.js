@@ -1,4 +1,4 @@
-// Several classes: the matrix, and each class against the rest.
+// Several classes, or logged decisions: the matrix, and each class against the rest.
 
 const LARGEST_MATRIX = 15;
 
@@ -6,6 +6,7 @@ function showClasses(model, view) {
   const { names, cells, latest, groups } = model.classes, size = names.length;
   const { spans, text } = extent(model.classes, model, view);
   const weights = pool(cells, ["weight"], size * size, view.group, spans).weight, total = sum(weights);
+  $("classes-title").textContent = model.logged ? "Logged decisions" : "Classes";
   $("classes-body").hidden = !total;
   $("classes-pooled").textContent = view.group >= groups ? TOO_SMALL : total ? `${text}.` : `${text}: no labelled rows.`;
   const rows = names.map((_, actual) => [...weights.subarray(actual * size, (actual + 1) * size)]);
@@ -22,7 +23,7 @@ function showClasses(model, view) {
     { title: "Class", text: true, key: (row) => row.name, cell: (row) => row.name },
     { title: "Support", key: (row) => row.support, cell: (row) => count(row.support) },
     ...["precision", "recall", "f1"].map((name) => metricColumn(name)),
-    ...(view.group ? [] : [auc]),
+    ...(view.group || !model.scored ? [] : [auc]),
   ], classes);
 }
 

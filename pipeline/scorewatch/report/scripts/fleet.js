@@ -1,7 +1,7 @@
 // Every model at a glance, worst first.
 
 const worstFirst = [...FLEET.models].sort((a, b) =>
-  b.open.length - a.open.length || (a.latest.roc_auc ?? 0) - (b.latest.roc_auc ?? 0));
+  b.open.length - a.open.length || (a.latest[a.headline] ?? 0) - (b.latest[b.headline] ?? 0));
 
 function sparkline(values) {
   const known = values.filter(defined);
@@ -30,8 +30,8 @@ function showFleet(view) {
     { title: "Model", text: true, key: (model) => model.name, cell: (model) => link(model.name, () => choose({ model: model.name }, "selection")) },
     { title: "Alerts", text: true, key: (model) => -model.open.length, cell: alerts },
     { title: "Figures of", cell: (model) => model.latest.date ?? "–" },
-    metricColumn("roc_auc", latest),
-    { title: "Trend", cell: (model) => sparkline(model.trend) },
+    { ...metricColumn("roc_auc", latest), cell: (model) => (model.headline === "roc_auc" ? figureOf(model.latest, "roc_auc") : figure(null, "no score")) },
+    { title: "Trend", cell: (model) => [sparkline(model.trend), model.headline === "roc_auc" ? null : el("small", {}, FLEET.titles[model.headline])] },
     ...["precision", "recall"].map((name) => ({ ...metricColumn(name, latest), cell: (model) => figure(model.latest[name], model.latest.note) })),
     { title: "Latest date", key: (model) => model.last_date, cell: (model) => model.last_date ?? "–" },
     { title: "Labelled, last 28", key: (model) => model.coverage, cell: (model) => percent(model.coverage) },

@@ -34,7 +34,7 @@ async function show() {
     model: name, from,
     to: Math.max(model.dates.findLastIndex((date) => date <= (asked.to ?? "9")), from),
     group: Math.max(model.groups.findIndex(([slice, value]) => slice === asked.slice && value === (asked.value ?? null)), 0),
-    metric: CHARTED.includes(asked.metric) ? asked.metric : "roc_auc",
+    metric: CHARTED.includes(asked.metric) ? asked.metric : FLEET.models[place].headline,
     threshold: defined(asked.threshold) ? Number(asked.threshold) : null,
     alert: asked.alert,
   };

@@ -12,7 +12,7 @@ function showSlices(model, view) {
   table($("slice-table"), [
     { title: "Slice", text: true, key: (row) => row.name, cell: (row) => link(row.name, open(row)) },
     { title: "Rows", key: (row) => row.n, cell: (row) => count(row.n) },
-    ...["roc_auc", "precision", "recall", "accuracy", "f1", ...(model.raw ? [] : ["log_loss"])].map((name) => metricColumn(name)),
+    ...[...(model.scored ? ["roc_auc"] : []), "precision", "recall", "accuracy", "f1", ...(model.scored && !model.raw ? ["log_loss"] : [])].map((name) => metricColumn(name)),
   ], rows, { current: (row) => row.group === view.group, limit: SLICES_SHOWN });
   $("slices-more").textContent = rows.length > SLICES_SHOWN ? `The first ${SLICES_SHOWN} of ${count(rows.length)}. Sort or search to see others.`
     : rows.length ? "" : "No slice matches.";

@@ -36,8 +36,9 @@ function showThreshold(model, view) {
   const totals = pool(scores.cells, ["positives", "negatives", "unlabelled"], scores.edges.tied.length, view.group, spans);
   const stops = stopsOf(scores, totals, view, spans), prices = model.cost ?? { fp: 1, fn: 1 };
   const unlabelled = sum(totals.unlabelled);
+  $("operating-title").textContent = model.logged ? "What a threshold on the score would have given" : "At a threshold";
   $("operating-body").hidden = !stops.length;
-  $("pooled").textContent = view.group >= scores.groups ? TOO_SMALL : !stops.length ? `${text}: no labelled rows.`
+  $("pooled").textContent = view.group >= scores.groups ? TOO_SMALL : !stops.length ? `${text}: no labelled rows${model.logged ? " with a score" : ""}.`
     : `${text}. The positive class is “${scores.names[1]}”.${unlabelled ? ` ${count(unlabelled)} unlabelled rows are left out.` : ""}`;
   if (!stops.length) return;
   for (const stop of stops) {
@@ -88,7 +89,7 @@ function showThreshold(model, view) {
   $("lowest-cost").onclick = () => move(best((stop) => -stop.cost));
   const nearest = (threshold) => best((stop) => -Math.abs(stop.threshold - threshold) || 0);
   const asked = defined(view.threshold) ? nearest(view.threshold) : configured;
-  return Promise.all([move(asked < 0 ? nearest(scores.configured.threshold.findLast(defined) ?? 0) : asked, false), showCalibration(model, totals, view, spans)]);
+  return Promise.all([move(asked < 0 ? nearest(scores.configured.threshold.findLast(defined) ?? (model.raw ? 0 : 0.5)) : asked, false), showCalibration(model, totals, view, spans)]);
 }
 
 function histogram(model, totals) {
