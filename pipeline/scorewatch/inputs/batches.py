@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -55,10 +55,18 @@ class Batch(Struct, frozen=True, dict=True):
         return name in self.columns or name.casefold() in self.files.values[0].keys
 
     def only(self, mask: Array) -> Batch:
-        if mask.all():
-            return self
-        table = self.table.select([]) if not self.table.num_columns else _filtered(self.table, mask)
-        return Batch(table, Coded(self.files.codes[mask], self.files.values), self.derived)
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def take(self, rows: Array) -> Batch:
+        """The rows with these numbers."""
+        table = _taken(self.table, rows) if self.table.num_columns else self.table
+        return Batch(table, Coded(self.files.codes.take(rows), self.files.values), self.derived)
+
+    def select(self, names: Collection[str]) -> Batch:
+        """With only these columns, as far as it has them."""
+        return Batch(
+            self.table.select([name for name in self.table.column_names if name in names]), self.files, self.derived
+        )
 
     def with_columns(self, columns: Mapping[str, Any]) -> Batch:
         """With these Arrow columns added, or in the place of those of the same names."""
@@ -93,10 +101,26 @@ class Batch(Struct, frozen=True, dict=True):
         return distinct.gather(column.codes)
 
 
-def _filtered(table: Any, mask: Array) -> Any:
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # Arrow cannot filter these
-    schema = pa.schema(field.with_type(views.get(field.type, field.type)) for field in table.schema)
-    return table.cast(schema).filter(pl.Series(mask).to_arrow())
+def _taken(table: Any, rows: Array) -> Any:
+    columns = [_taken_column(column, rows) for column in table.columns]
+    fields = [field.with_type(column.type) for field, column in zip(table.schema, columns)]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _taken_column(column: Any, rows: Array) -> Any:
+    """NumPy takes numbers, and so a dictionary's codes, in half the time that Arrow does."""
+    kind = column.type
+    if not column.null_count and (pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())):
+        return pl.Series(values.series_of(column).to_numpy().take(rows, mode="clip")).to_arrow()
+    if pa.types.is_dictionary(kind) and kind.index_type == pa.int32():  # files' values may outgrow a narrower index
+        whole = column.combine_chunks()
+        return pa.DictionaryArray.from_arrays(_taken_column(whole.indices, rows), whole.dictionary, safe=False)
+    if pa.types.is_dictionary(kind):
+        return _taken_column(column.cast(pa.dictionary(pa.int32(), kind.value_type)), rows)
+    try:
+        return column.take(pl.Series(rows).to_arrow())
+    except pa.ArrowNotImplementedError:  # for views of text, at any depth
+        return pl.Series(column).gather(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def batches(

@@ -34,11 +34,9 @@ class Deriver:
         where = self.expressions.where
         if where is None:
             return np.ones(len(batch), bool)
-        column = self._value(where, batch, {}, lenient=False)
-        if not pa.types.is_boolean(column.type):
-            as_condition = Expression("", f"({where.text}\n)::boolean")
-            column = self._value(as_condition, batch, {}, lenient=False)
-        return values.series_of(column).fill_null(False).to_numpy()
+        # DuckDB and NumPy both hold a flag in a byte, and Arrow's packing into bits would cost more than the test.
+        as_bytes = Expression("", f"(({where.text}\n)::boolean is true)::utinyint")
+        return values.series_of(self._value(as_bytes, batch, {}, lenient=False)).to_numpy().view(bool)
 
     def with_derived(self, batch: Batch, names: Iterable[str], lenient: bool = False) -> Batch:
         """The batch with those of these columns that are derived. If `lenient`, a row that fails has a null."""

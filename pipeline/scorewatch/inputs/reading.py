@@ -29,10 +29,10 @@ def read_rows(
     wanted = reader.wanted()
     batch_rows = max(1000, budget.rows_at_once * 8 // max(8, len(wanted)))
     healthy = (file for file, held in files.items() if any(unit_of[partition] not in scan.faults for partition in held))
-    for frames, filtered in in_threads(
+    for frames, left_out in in_threads(
         reader.checked, batches(healthy, wanted, batch_rows, reader.file_failed), budget.threads
     ):
-        scan.filtered += filtered
+        scan.filtered += left_out
         yield from frames
         if len(scan.faults) == scan.units:
             return
@@ -47,6 +47,7 @@ class _Reader:
         self.files, self.unit_of, self.scan = files, unit_of, scan
         self.number_of = {partition: number for number, partition in enumerate(unit_of)}
         self.placer, self.deriver = Placer(config), Deriver(expressions_of(scan.settings), scan.missing)
+        self.after_filter = self.deriver.expressions.to_read(scan.wanted(), filtered=False)
 
     def wanted(self) -> dict[str, bool]:
         # A file that its path does not place may hold other models' rows, which their own `where` may excuse.
@@ -60,15 +61,15 @@ class _Reader:
     def checked(self, batch: Batch) -> tuple[list[pl.DataFrame], Array]:
         """The batch's checked rows, and how many of each unit were filtered out."""
         batch, numbers = self._placed(batch)
-        frames, filtered = [], np.zeros(self.scan.units, np.int64)
+        frames, left_out = [], np.zeros(self.scan.units, np.int64)
         pending = [(batch, numbers)] if len(batch) else []
         while pending:
             batch, numbers = pending.pop()
             try:
-                frames += self._rows(batch, numbers, filtered)
+                frames += self._rows(batch, numbers, left_out)
             except ExpressionFailed as failure:
                 pending += self._narrowed(batch, numbers, failure)
-        return frames, filtered
+        return frames, left_out
 
     def _placed(self, batch: Batch) -> tuple[Batch, dict[str, Array]]:
         """The rows that some unit wants, with their `unit` and, if the scan asks, their `partition`."""
@@ -90,15 +91,15 @@ class _Reader:
                 self.file_failed(batch.files[int(np.argmax(places.codes == code))], problem)
         return _only(batch, numbers, numbers["unit"] < unwanted)
 
-    def _rows(self, batch: Batch, numbers: dict[str, Array], filtered: Array) -> list[pl.DataFrame]:
-        left_out = np.zeros_like(filtered)
+    def _rows(self, batch: Batch, numbers: dict[str, Array], left_out: Array) -> list[pl.DataFrame]:
+        dropped = np.zeros_like(left_out)
         if self.deriver.expressions.where:
             kept, unit = self.deriver.kept(batch), numbers["unit"]
-            batch, numbers = _only(batch, numbers, kept)
-            left_out = _tally(unit, len(filtered)) - _tally(numbers["unit"], len(filtered))
+            batch, numbers = _only(batch.select(self.after_filter), numbers, kept)
+            dropped = _tally(unit, len(left_out)) - _tally(numbers["unit"], len(left_out))
         if len(batch) and self.deriver.expressions.derived:
             batch = self.deriver.with_derived(batch, self.scan.wanted())
-        filtered += left_out  # only now that no expression can fail, and have the rows go through again
+        left_out += dropped  # only now that no expression can fail, and have the rows go through again
         try:
             return [BatchCheck(self.scan, batch, numbers).rows()] if len(batch) else []
         except BatchFailed:
@@ -119,7 +120,10 @@ class _Reader:
 
 
 def _only(batch: Batch, numbers: dict[str, Array], mask: Array) -> tuple[Batch, dict[str, Array]]:
-    return batch.only(mask), {name: column[mask] for name, column in numbers.items()}
+    if mask.all():
+        return batch, numbers
+    rows = np.flatnonzero(mask)
+    return batch.take(rows), {name: column.take(rows) for name, column in numbers.items()}
 
 
 def _tally(unit: Array, units: int) -> Array:
