@@ -269,3 +269,16 @@ def test_the_flag_outranks_the_file_and_eval_lists_only_what_it_keeps(caplog):
     with caplog.at_level(logging.WARNING):
         assert scorewatch.evaluate(A, where="false").is_empty()
     assert "leaves out every row" in caplog.text
+
+
+def test_the_label_table_has_expressions_of_its_own_and_a_change_recomputes(run):
+    put(A.drop("label"))
+    final = A.select(event=pl.struct(id="id", fraud=pl.col("label") == 1), stage=pl.lit("final"))
+    drafts = A.select(event=pl.struct(id="id", fraud=pl.col("label") == 0), stage=pl.lit("draft"))
+    put(pl.concat([final, drafts]), root="outcomes", folder="")
+    labels = {"input": "outcomes", "derived": {"id": "event.id", "label": "event.fraud"}}
+    assert run(labels=labels | {"where": "stage = 'draft'"}).ok
+    same(whole(), {"roc_auc": 1 - sklearn_metrics(A)["roc_auc"]})
+    assert run(labels=labels | {"where": "stage = 'final'"}).computed
+    same(whole(), sklearn_metrics(A))
+    assert not run(labels=labels | {"where": "stage = 'final'"}).computed

@@ -68,7 +68,7 @@ def test_probabilities_that_do_not_sum_to_one_are_reported_not_rescaled():
 
 
 def test_a_label_outside_the_classes_is_refused():
-    with pytest.raises(InputError, match=r"'e'.*\[classes\]"):
+    with pytest.raises(InputError, match=r"'e'.*`classes`"):
         evaluate(many_classes().with_columns(pl.col("label").replace("a", "e")), classes=CLASSES)
 
 

@@ -88,10 +88,6 @@ class Classes:
         """The labels that a unit has shown, each with a file that holds it."""
         return self._seen[unit]
 
-    def shown(self, unit: int) -> set[str]:
-        """The labels that a unit has shown so far."""
-        return set(self._seen[unit])
-
     def names(self, unit: int) -> list[str]:
         """The classes in the order of their numbers."""
         if self._numbers:

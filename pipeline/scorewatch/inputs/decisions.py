@@ -70,7 +70,7 @@ class Decisions:
 
     def _beyond_the_negative(self, others: list[str], unit: int) -> list[str]:
         """Of the decisions that are not the positive class, those that cannot be the one negative class either."""
-        allowed = self._labels.shown(unit) - {self._positive}
+        allowed = self._labels.seen(unit).keys() - {self._positive}
         if self._positive in SELF_EVIDENT and SELF_EVIDENT.issuperset(allowed):
             allowed = allowed | {"0"} if allowed else SELF_EVIDENT  # labels of -1 and 1 may go with false and true
         elif not allowed:  # no label has named the negative class yet

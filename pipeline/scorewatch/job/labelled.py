@@ -87,7 +87,6 @@ def _check_labels(task: Task, scan: Scan, scratch: Scratch) -> dict[str, set[str
         return labelled_rows(oldest, scratch).classes.seen(0) if late else glance_at_labels(oldest)
 
     late = bool(task.settings.labels.input)
-
     column, noted = task.settings.labels.label or task.settings.columns.label, dict[str, set[str]]()
     for number, unit in enumerate(task.units):
         fault = scan.classes.fault(number, column)
