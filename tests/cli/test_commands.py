@@ -68,7 +68,7 @@ def test_run_logs_plain_lines_and_a_dry_run_writes_nothing():
     [
         (["run"], 2),
         (["run", "--input", "p", "--from", "01/02/2026"], 2),
-        (["run", "--input", "gs://bucket/p"], 2),
+        (["run", "--input", "hdfs://cluster/p"], 2),
         (["run", "-c", "absent.toml"], 2),
         (["eval", "absent.parquet"], 1),
         (["eval", "p", "--out", "m.xlsx"], 2),

@@ -7,7 +7,7 @@ import pytest
 
 import scorewatch
 from scorewatch import StoreError
-from scorewatch.storage import open_folder, s3
+from scorewatch.storage import objects, open_folder
 from support import cli, day, predictions, put, same, same_frames, same_stores, sklearn_metrics
 
 A, B = predictions(seed=1), predictions(seed=2)
@@ -18,7 +18,7 @@ def places(bucket):
 
 
 def test_input_labels_and_output_on_s3_give_the_local_tables(bucket, upload, s3_client, monkeypatch):
-    monkeypatch.setattr(s3, "WHOLE_FILE_BYTES", 10_000)  # predictions are read by ranges, labels whole
+    monkeypatch.setattr(objects, "WHOLE_FILE_BYTES", 10_000)  # predictions are read by ranges, labels whole
     for date in range(3):
         put(predictions(900, date).drop("label"), date, "a%2Fb c+사기")
         put(predictions(900, date)["id", "label"], root="outcomes", folder=f"date={day(date)}")
@@ -105,7 +105,7 @@ def test_a_profile(bucket, upload, monkeypatch):
 
 def test_a_missing_extra_gives_its_command(monkeypatch, run):
     put(A)
-    monkeypatch.setitem(sys.modules, "scorewatch.storage.s3", None)
+    monkeypatch.setitem(sys.modules, "scorewatch.storage.objects", None)
     monkeypatch.setitem(sys.modules, "distributed", None)
     for extra, settings in (("s3", {"output": "s3://bucket/results"}), ("dask", {"execution": {"dask": "local"}})):
         with pytest.raises(scorewatch.UsageError, match=rf"pip install 'scorewatch\[{extra}\]'"):

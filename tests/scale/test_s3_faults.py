@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import scorewatch
 from scorewatch import InputError, StoreError
-from scorewatch.storage import aws, open_folder, s3
+from scorewatch.storage import aws, objects, open_folder
 from support import day, first, predictions, put, same, sklearn_metrics
 
 A = predictions(seed=1)
@@ -180,7 +180,7 @@ def test_temporary_credentials_are_renewed(proxy, bucket, monkeypatch):
 
 @pytest.mark.parametrize("whole_file_bytes", [0, 10**9])
 def test_keys_with_empty_parts_are_read(bucket, s3_client, monkeypatch, whole_file_bytes):
-    monkeypatch.setattr(s3, "WHOLE_FILE_BYTES", whole_file_bytes)
+    monkeypatch.setattr(objects, "WHOLE_FILE_BYTES", whole_file_bytes)
     for number, home in enumerate(("p//model=m", "p/model=m/", "p/model=m")):
         body = put(A.slice(150 * number, 150)).read_bytes()
         s3_client.put_object(Bucket=bucket, Key=f"{home}/date={day(0)}/part.parquet", Body=body)
@@ -203,7 +203,7 @@ def test_an_odd_key_on_a_later_page_neither_repeats_nor_hides_another(bucket, s3
 
 
 def test_an_object_that_is_replaced_while_it_is_read_fails(bucket, monkeypatch):
-    monkeypatch.setattr(s3, "WHOLE_FILE_BYTES", 0)
+    monkeypatch.setattr(objects, "WHOLE_FILE_BYTES", 0)
     folder = open_folder(f"s3://{bucket}")
     folder.write("file", b"old old")
     with folder.open("file", 7) as file:

@@ -21,7 +21,7 @@ def require_writable(out: Path | None, suffixes: Sequence[str] = (".parquet", ".
     """Asked before the work, not after it."""
     if out is None:
         return
-    if out.suffix.lower() not in suffixes or "s3:" in out.parts:
+    if out.suffix.lower() not in suffixes or out.parts[0].endswith(":"):
         raise UsageError(f"--out takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
     place = out.resolve()
     for parent in place.parents[1:]:

@@ -1,11 +1,20 @@
-"""Folders of files, local or on S3, behind one interface."""
+"""Folders of files, local or in an object store, behind one interface."""
 
+import importlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from scorewatch.errors import StoreError, UsageError, missing_extra
 from scorewatch.storage.folder import Folder
 from scorewatch.storage.local import LocalFolder
+
+# For each scheme, the module here that connects to it, and the extra that installs what that imports.
+PROVIDERS = {
+    **dict.fromkeys(("s3", "s3a"), ("aws", "s3")),
+    "gs": ("gcs", "gcs"),
+    **dict.fromkeys(("az", "abfs", "abfss"), ("azure", "azure")),
+}
 
 
 class UnconfirmedCommit(StoreError):
@@ -13,17 +22,23 @@ class UnconfirmedCommit(StoreError):
 
 
 def open_folder(location: str) -> Folder:
-    """The folder at a local path or an s3:// address. It need not exist."""
+    """The folder at a local path or an object store's address. It need not exist."""
     scheme, remote, _ = location.partition("://")
     if not remote:
         return LocalFolder(Path(location))
-    if scheme not in ("s3", "s3a"):
-        raise UsageError(f"Cannot open a {scheme}:// address. Give a local path or s3://bucket/prefix.")
+    if scheme not in PROVIDERS:
+        raise UsageError(f"Cannot open a {scheme}:// address. Give a local path, or an s3://, gs:// or az:// address.")
     try:
-        from scorewatch.storage.s3 import S3Folder
+        provider(scheme)
+        from scorewatch.storage.objects import ObjectFolder
     except ImportError as error:
-        raise missing_extra("s3") from error
-    return S3Folder(location)
+        raise missing_extra(PROVIDERS[scheme][1]) from error
+    return ObjectFolder(location)
+
+
+def provider(scheme: str) -> Any:
+    """The module whose `bucket(name)` connects to this kind of store."""
+    return importlib.import_module(f"{__name__}.{PROVIDERS[scheme][0]}")
 
 
 def ancestors(location: str) -> Iterator[tuple[Folder, str]]:

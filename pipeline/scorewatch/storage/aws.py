@@ -3,33 +3,92 @@
 import contextlib
 import datetime as dt
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import boto3
 import botocore.exceptions
 import botocore.session
-import obstore.exceptions
 from obstore.auth.boto3 import Boto3CredentialProvider
+from obstore.exceptions import InvalidPathError
 from obstore.store import S3Store
+
+from scorewatch.storage.bucket import NO_RETRIES, ODD_KEY, REQUEST_TIMEOUT, Bucket, Span, entry, os_errors
+from scorewatch.storage.folder import Entry, without_secrets
 
 # obstore cannot see when credentials end, and keeps them this long. botocore renews them ten minutes before they do.
 CREDENTIALS_KEPT = dt.timedelta(minutes=1)
-REQUEST_TIMEOUT = dt.timedelta(minutes=5)  # it covers a whole download
 
 
-class Bucket(NamedTuple):
-    """The clients of one bucket. obstore's is the faster, but cannot name every key that S3 allows."""
+@contextlib.contextmanager
+def _failures() -> Iterator[None]:
+    """Turn both clients' failures into `OSError`s. Of a reply, only the code is passed on."""
+    try:
+        with os_errors(S3Bucket.service):
+            yield
+    except botocore.exceptions.ClientError as error:
+        code = error.response.get("Error", {}).get("Code")
+        kind = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError}.get(code, OSError)
+        raise kind(f"S3 answered {code}") from None
+    except botocore.exceptions.BotoCoreError as error:
+        raise OSError(without_secrets(error, S3Bucket.service)) from None
 
-    store: S3Store
-    store_without_retries: S3Store  # for a commit, which must know of each attempt that went unanswered
-    client: Any  # botocore's
+
+class S3Bucket(Bucket):
+    """obstore's client is the faster, but cannot name every key that S3 allows. botocore's takes the rest."""
+
+    service = "S3"
+
+    def __init__(self, store: Callable[..., S3Store], name: str, session: Any, client: Any, authorities: str) -> None:
+        super().__init__(store(), store(retry_config=NO_RETRIES))
+        self._name, self._session, self._client, self._authorities = name, session, client, authorities
+
+    def client_settings(self) -> dict[str, str]:
+        with _failures():
+            keys = self._session.get_credentials().get_frozen_credentials()
+        found = {
+            "aws_access_key_id": keys.access_key,
+            "aws_secret_access_key": keys.secret_key,
+            "aws_session_token": keys.token,
+            "certificate_path": self._authorities,
+        }
+        return super().client_settings() | {name: value for name, value in found.items() if value}
+
+    def objects_below(self, start: str) -> Iterator[Entry]:
+        """obstore stops at the first odd key, and the far slower botocore goes on from there."""
+        prefix, last = f"{start}/" if start else "", ""
+        with _failures():
+            if not (start and ODD_KEY.search(start)):
+                with contextlib.suppress(InvalidPathError):
+                    for listed in self._listed(start):
+                        last = listed.path
+                        yield listed
+                    return
+            paginator = self._client.get_paginator("list_objects_v2")
+            for item in paginator.paginate(Bucket=self._name, Prefix=prefix, StartAfter=last).search("Contents[]"):
+                if item and not item["Key"].endswith("/"):
+                    yield entry(item["Key"], item["Size"], item["ETag"], item["LastModified"])
+
+    def object_at(self, key: str) -> Entry | None:
+        with contextlib.suppress(PermissionError), _failures():  # Credentials may reach only below the key.
+            for item in self._client.list_objects_v2(Bucket=self._name, Prefix=key, MaxKeys=1).get("Contents", ()):
+                if item["Key"] == key:
+                    return entry(key, item["Size"], item["ETag"], item["LastModified"])
+        return None
+
+    def get(self, key: str, span: Span | None = None, e_tag: str | None = None) -> tuple[bytes, Any]:
+        if not ODD_KEY.search(key):
+            return super().get(key, span, e_tag)
+        asked = {"Bucket": self._name, "Key": key, "Range": span and f"bytes={span[0]}-{span[1] - 1}", "IfMatch": e_tag}
+        with _failures():
+            answer = self._client.get_object(**{field: value for field, value in asked.items() if value})
+            return answer["Body"].read(), {"e_tag": answer["ETag"]}
 
 
 @cache
+@_failures()
 def bucket(name: str) -> Bucket:
     """Each process connects once, with credentials that it finds itself."""
     settings = botocore.session.get_session()
@@ -40,8 +99,9 @@ def bucket(name: str) -> Bucket:
     if region != client.meta.region_name:
         client, address, _ = _locate(session, name, region)
     options: Any = {"allow_http": address.startswith("http://"), "timeout": REQUEST_TIMEOUT}
-    if authorities := settings.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"):
-        options["root_certificate"] = Path(authorities).expanduser().read_bytes()
+    if authorities := settings.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE", ""):
+        authorities = str(Path(authorities).expanduser())
+        options["root_certificate"] = Path(authorities).read_bytes()
     store = partial(
         S3Store,
         name,
@@ -51,7 +111,7 @@ def bucket(name: str) -> Bucket:
         credential_provider=Boto3CredentialProvider(session, ttl=CREDENTIALS_KEPT),
         client_options=options,
     )
-    return Bucket(store(), store(retry_config={"max_retries": 0}), client)
+    return S3Bucket(store, name, session, client, authorities)
 
 
 def _locate(session: Any, name: str, region: str) -> tuple[Any, str, str]:
@@ -72,21 +132,3 @@ def _locate(session: Any, name: str, region: str) -> tuple[Any, str, str]:
             raise  # The refusal came from the source of the credentials.
         reply = refusal.response  # S3 names the region even to those who may read only a prefix.
     return client, asked[0].rstrip("/"), reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or region
-
-
-@contextlib.contextmanager
-def os_errors() -> Iterator[None]:
-    """Turn both clients' failures into `OSError`s.
-
-    A reply's body may quote the access key and the signature, so only its code is passed on.
-    """
-    try:
-        yield
-    except botocore.exceptions.ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
-        kind = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError}.get(code, OSError)
-        raise kind(f"S3 answered {code}") from None
-    except (obstore.exceptions.BaseError, botocore.exceptions.BotoCoreError, FileNotFoundError) as error:
-        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
-        code = re.search(r"<Code>(\w+)</Code>", str(error))
-        raise kind(f"S3 answered {code[1]}" if code else re.split(r"[<\n]", str(error))[0].strip()) from None

@@ -1,5 +1,6 @@
 """What the rest of the program needs from a place that holds files. Failures are `OSError`s."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -18,7 +19,14 @@ class Entry(NamedTuple):
     error: str | None = None
 
 
-class Folder(Protocol):
+class Files(Protocol):
+    """A place that input can be read from."""
+
+    def open(self, path: str, size: int) -> Any:
+        """A seekable Arrow file."""
+
+
+class Folder(Files, Protocol):
     """A local folder, or a prefix in an object store."""
 
     manifest_path: str  # where `publish` puts the manifest
@@ -31,8 +39,8 @@ class Folder(Protocol):
 
     def ancestors_hold(self, name: str) -> bool: ...
 
-    def open(self, path: str, size: int) -> Any:
-        """A seekable Arrow file."""
+    def for_other_clients(self) -> tuple[str, dict[str, str]]:
+        """The folder's address, and the settings with which a client built on Rust's object_store reaches it."""
 
     def fetch(self, path: str) -> str | bytes:
         """A whole file as Polars takes it: a path or its content."""
@@ -55,3 +63,10 @@ class Folder(Protocol):
 
     def publish(self, manifest: bytes, token: str | None, generation: int, visible: dict[str, str]) -> str:
         """Replace the manifest in one atomic step. `visible` maps `table/file` to the file's path."""
+
+
+def without_secrets(error: Exception, service: str) -> str:
+    """The code of a failed request's reply, or else the start of the client's own message."""
+    if code := re.search(r"<Code>(\w+)</Code>", str(error)):
+        return f"{service} answered {code[1]}"
+    return re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", re.split(r"[<\n]", str(error))[0]).strip()

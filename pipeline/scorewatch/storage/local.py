@@ -88,6 +88,9 @@ class LocalFolder:
                 os.close(descriptor)
         return pa.OSFile(os.fsencode(self._full(path)))
 
+    def for_other_clients(self) -> tuple[str, dict[str, str]]:
+        return self._root.resolve().as_uri(), {}
+
     def fetch(self, path: str) -> str:
         return self._full(path)
 
