@@ -10,6 +10,8 @@ from scorewatch.inputs.values import typed
 from support import same_frames
 
 CLEAN = "label,score,shop\n1,0.9,007\n0,0.25,7\n,0.5,NA\n1,,7\n0,0.75,NA\n"
+HEADER, *ROWS = CLEAN.splitlines()
+NAMED_ROWS = [f'"{number}",{row}' for number, row in enumerate(ROWS, 1)]  # as R writes them
 
 
 def evaluated(text, encoding="utf-8", **settings):
@@ -33,6 +35,11 @@ def test_cells_stay_text_and_blanks_are_null():
         CLEAN.replace(",", ", ").replace("label", "Label"),
         "Exported predictions\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFALSE,").replace("\n,", "\nNA,"),
+        CLEAN.replace("0.9", "90%").replace("0.25", "25.0 %"),
+        CLEAN.replace("\n,", "\nNone,"),
+        CLEAN.replace("\n", ",\n").replace("shop,", "shop"),
+        '"",' + "\n".join([HEADER, *NAMED_ROWS, ""]),
+        "\n".join([HEADER, *NAMED_ROWS, ""]),
         CLEAN.replace("\n1,", "\n1.0,").replace(",,", ",#N/A,"),
     ],
 )
@@ -47,6 +54,8 @@ def test_as_people_save_it(saved):
         (CLEAN + "1,0.5,café\n", "cp1252", "UTF-8"),
         (CLEAN + "1,0.5,a,b\n", "utf-8", "as many cells"),
         ('label,score,shop\n1,"1,234",a\n', "utf-8", "'1,234'.*not a number"),
+        (CLEAN + CLEAN, "utf-8", "repeats its header"),
+        ("label,score,shop\n1,0,9,a\n0,0,2,a\n1,0,7,a\n", "utf-8", "as many cells"),
         ("", "utf-8", "empty"),
     ],
 )
@@ -55,10 +64,18 @@ def test_what_is_ambiguous_is_refused(saved, encoding, words):
         evaluated(saved, encoding, score_type="raw")
 
 
-def test_a_compressed_file_is_named_as_such():
+def test_a_gzipped_file_is_read_and_an_archive_is_named_as_such():
     Path("scores.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    same_frames(evaluate("scores.csv.gz", by="shop"), evaluated(CLEAN))
+    Path("scores.csv.zip").write_bytes(b"PK")
     with pytest.raises(InputError, match="Unpack it"):
-        evaluate("scores.csv.gz")
+        evaluate("scores.csv.zip")
+
+
+@pytest.mark.parametrize(("positive", "negative"), [("fraud", "none"), ("None", "mild"), ("NA", "EU")])
+def test_a_class_may_be_named_like_a_missing_value(positive, negative):
+    text = f"label,score,shop\n{positive},0.9,a\n{negative},0.8,a\n{negative},0.1,a\nnull,0.5,a\n"
+    assert evaluated(text, positive_label=positive)["tp", "fp", "tn", "n_unlabelled"].row(0) == (1, 1, 1, 1)
 
 
 def test_numbers_are_typed_on_request_and_codes_stay_text():

@@ -24,10 +24,14 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(parts), digest_size=6).hexdigest()
 
 
-def _timezones() -> set[str]:
+def _timezone_named(name: str) -> str:
+    """The zone as the time zone database spells it, so that "utc" is "UTC"."""
     import zoneinfo
 
-    return zoneinfo.available_timezones()
+    for known in zoneinfo.available_timezones():
+        if known.casefold() == name.strip().replace(" ", "_").casefold():
+            return known
+    raise ValueError(f'unknown timezone {name!r}; use a name such as "Europe/Paris"')
 
 
 class TaskKind(StrEnum):
@@ -249,8 +253,8 @@ class Settings(Section, frozen=True):
                 raise ValueError(f"the edges of {column!r} must be finite numbers in rising order")
         if self.labels.id and len(Columns(id=self.labels.id).ids) != len(self.columns.ids):
             raise ValueError("`id` must name as many columns under [labels] as under [columns], in the same order")
-        if self.timezone != "UTC" and self.timezone not in _timezones():
-            raise ValueError(f'unknown timezone {self.timezone!r}; use a name such as "Europe/Paris"')
+        if self.timezone != "UTC":
+            msgspec.structs.force_setattr(self, "timezone", _timezone_named(self.timezone))
 
     @property
     def kind(self) -> TaskKind:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Config
 from scorewatch.errors import Fault, InputError, suggestion
-from scorewatch.inputs import values
+from scorewatch.inputs import times, values
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.inputs.parquet import ParquetSource, read_together
 from scorewatch.inputs.sources import Source, Wanted
@@ -209,7 +209,7 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | Fault]:
     """
     names, present = config.columns, batch.columns
     if names.model not in present and names.date not in present:
-        return Coded(batch.files.codes, [(file.model, file.date) for file in batch.files.values])
+        return Coded(batch.files.codes, [(file.model, file.date or file.fallback_date) for file in batch.files.values])
     nothing: Coded[Any] = Coded(np.zeros(len(batch), np.uint8), [None])
     try:
         column = names.model
@@ -235,9 +235,9 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | Fault]:
                 return disagreement(file, name, str(value), str(folder))
         if isinstance(date, str):
             return Fault.quoting(
-                lambda quote: f"{file.name}: in column {names.date!r}, {values.not_a_date(date, quote)}."
+                lambda quote: f"{file.name}: in column {names.date!r}, {times.not_a_date(date, quote)}."
             )
-        return file.model or model, file.date or date
+        return file.model or model, file.date or date or file.fallback_date
 
     codes, used, parts = cross([batch.files, models, dates])
     places: list[Any] = [Fault.of("no row has this code")] * (int(used[-1]) + 1)
@@ -253,9 +253,9 @@ def _dates(batch: Batch, models: Text, config: Config) -> Coded[dt.date | str | 
     zone_of_row = Coded(models.codes, zones)
     if any(file.model for file in batch.files.values):
         zone_of_row = Coded(batch.files.codes, [config.of(file.model or "").timezone for file in batch.files.values])
-    days = None
+    days, stored_as = None, None if config.columns.date in batch.derived else config.columns.date
     for zone in set(zone_of_row.values):
-        local = values.local_times(written, zone).dt.date()
+        local = times.local_times(written, zone, batch.files, stored_as).dt.date()
         local = local.set(
             (~local.is_between(dt.date(1, 1, 1), dt.date(9999, 12, 1))).fill_null(False), None
         ).to_physical()

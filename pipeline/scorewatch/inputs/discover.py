@@ -1,34 +1,35 @@
-"""List the data files under a path, and what each one's folders say about it."""
+"""List the data files under a path: those of a table's current snapshot, or those in its folders."""
 
-import datetime as dt
 import itertools
 import logging
 import os
 import re
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
-from unicodedata import normalize
-from urllib.parse import unquote
 
 from scorewatch.config.settings import Columns, Config
 from scorewatch.errors import InputError, UsageError
-from scorewatch.inputs import csv, table_formats
+from scorewatch.inputs import formats, table_formats
 from scorewatch.inputs.expressions import without_derived_keys
-from scorewatch.inputs.parquet import ParquetSource
-from scorewatch.inputs.sources import Source
-from scorewatch.inputs.values import moment_of, not_a_date
+from scorewatch.inputs.folders import keys_in, place, plain_date
+from scorewatch.inputs.formats import FileFormat
+from scorewatch.inputs.sources import Expected, Source
+from scorewatch.inputs.strays import strays
 from scorewatch.storage import open_folder
 from scorewatch.storage.folder import MARKER, Entry, Folder
 
 log = logging.getLogger(__name__)
 
-NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 NAMED_IN_A_WARNING = 10
 OUTSIDE_THE_LOG = (
     "is not in the Spark stream's log, _spark_metadata, and files that the log lists beside it are gone. "
     "If it replaces them, copy the current files to a folder with no log. If not, move it out"
 )
+MAYBE_AN_EXPORT = (
+    "lies among files of another format, and may be an export that repeats their rows. "
+    "If so, move it out. If its rows are new, name it like theirs, as part-1.csv beside part-0.parquet"
+)
+UNKNOWN_FORMAT = "is not Parquet, CSV or JSON Lines"
 LEFTOVER = re.compile(
     r"_SUCCESS|_temporary|_(common_|spark_)?metadata|_(committed|started)_.*|_symlink_format_manifest|_impala_.*"
     r"|\.(spark|hive|trino)-staging.*|\._.*|\.(DS_Store|git.*|keep|venv|ipynb_checkpoints|Trash.*)|__MACOSX|__pycache__"
@@ -37,7 +38,6 @@ LEFTOVER = re.compile(
     re.IGNORECASE,
 )
 UNFINISHED = re.compile(r".*(\.(tmp|temp|inprogress|partial|part|crdownload|_COPYING_|bak|old|orig)|~)", re.IGNORECASE)
-PARQUET = re.compile(r".*\.(parquet|parq|pq)|[^.]*", re.IGNORECASE)
 OTHER_DATA = re.compile(
     r".*\.(csv|tsv|orc|avro|jsonl|ndjson|feather|arrow|xlsx?)(\.\w+)?|.*\.parquet\.(gz|zip)", re.IGNORECASE
 )
@@ -54,59 +54,84 @@ def discover_predictions(location: str, config: Config) -> list[Source]:
     """Label tables that lie inside the input are not predictions."""
     places = (settings.labels.input for settings in (config, *config.models.values()) if settings.labels.input)
     inside = tuple(os.path.relpath(place, location) + "/" for place in places)
-    sources = discover(location, config.columns, derived=config.derived)
-    return [source for source in sources if not f"{source.path}/".startswith(inside)]
+    return discover(location, config.columns, config.derived, class_names(config), leave_out=inside)
 
 
-def discover(location: str, columns: Columns, derived: Collection[str] = ()) -> list[Source]:
+def class_names(config: Config) -> frozenset[str]:
+    """Every label that the config names."""
+    names: set[object] = set()
+    for settings in (config, *config.models.values()):
+        names |= {settings.positive_label, *settings.classes}
+    return frozenset(map(str, names - {None}))
+
+
+def discover(
+    location: str,
+    columns: Columns,
+    derived: Collection[str] = (),
+    classes: frozenset[str] = frozenset(),
+    leave_out: tuple[str, ...] = (),
+) -> list[Source]:
     """The files that hold the current rows of a table of predictions or labels. None of them is read yet.
 
-    No folder gives a model or a date that is among the `derived` columns.
+    No folder gives a model or a date that is among the `derived` columns. Paths that start with one of `leave_out`
+    belong to another table.
     """
     placing = without_derived_keys(columns, derived)
-    sources = _sources(location, placing)
+    expected = Expected((columns.label, columns.score, *columns.ids), columns.label, placing.date, classes)
+    sources = formats.table_at(location, expected)
+    if sources is None:
+        sources = _plain_files(location, expected, leave_out)
     # A path that ends within a partitioned table still says which model and date it is.
     parts = location.rstrip("/").split("/")[: -1 if sources and not sources[0].path else None]
-    within = _keys("/".join(itertools.takewhile(lambda part: "=" in part, reversed(parts))))
+    within = keys_in("/".join(itertools.takewhile(lambda part: "=" in part, reversed(parts))))
     if given := {key: within[key] for key in (columns.model.casefold(), columns.date.casefold()) if key in within}:
-        for source in (source for source in sources if not source.error):
+        for source in sources:
             source.keys = given | source.keys
-            _placed(source, placing)
+    place(sources, placing)
     return sources
 
 
-def _sources(location: str, columns: Columns) -> list[Source]:
+def _plain_files(location: str, expected: Expected, leave_out: tuple[str, ...]) -> list[Source]:
     folder = open_folder(location)
     try:
         entries = list(folder.entries(enter=lambda name: not _hidden(name)))
     except OSError as error:
         raise InputError(f"Cannot list {location}: {error}") from error
+    if leave_out:
+        entries = [entry for entry in entries if not f"{entry.path}/".startswith(leave_out)]
     if name := table_formats.table_format(location, folder, entries):
+        is_read = name.lower() in formats.TABLE_FORMATS
         raise InputError(
-            f"{folder.name()} is, holds or lies in a table in {name} format. Its folders keep replaced and deleted "
-            "rows, so reading the files would give wrong figures. Export the current rows as plain Parquet."
+            f"{folder.name()} {'' if is_read else 'is, '}holds or lies in a table in {name} format. Its folders keep "
+            "replaced and deleted rows, so reading the files would give wrong figures. "
+            + ("Give the table's own top folder." if is_read else "Export the current rows as plain Parquet.")
         )
     if len(entries) == 1 and not entries[0].path:
-        return [_lone_file(location, folder, entries[0], columns)]
-    return _files_in(location, folder, entries, columns)
+        return [_lone_file(location, folder, entries[0], expected)]
+    return _files_in(location, folder, entries, expected)
 
 
-def _lone_file(location: str, folder: Folder, entry: Entry, columns: Columns) -> Source:
-    facts: dict[str, Any] = {"name": location, "size": entry.size, "version": entry.version, "modified": entry.modified}
-    if location.lower().endswith(csv.SUFFIXES):
-        anchors = (columns.label, columns.score, *columns.ids)
-        return csv.CsvSource(**facts, folder=folder, anchors=anchors, label=columns.label)
-    problem = entry.error
-    if not problem and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
-        problem = f"{location}: is neither Parquet nor plain CSV. Unpack it if it is compressed, or convert it."
-    return ParquetSource(**facts, folder=folder, error=problem)
+def _lone_file(location: str, folder: Folder, entry: Entry, expected: Expected) -> Source:
+    known, problem = formats.file_format(location.rpartition("/")[2]), entry.error
+    if not (problem or known) and OTHER_DATA.fullmatch(location) and not _starts_as_parquet(folder, entry):
+        problem = f"{location}: {UNKNOWN_FORMAT}. Unpack it, or convert it."
+    return (known or formats.PARQUET).source(
+        name=location,
+        size=entry.size,
+        version=entry.version,
+        modified=entry.modified,
+        error=problem,
+        folder=folder,
+        expected=expected,
+    )
 
 
-def _files_in(location: str, folder: Folder, entries: list[Entry], columns: Columns) -> list[Source]:
+def _files_in(location: str, folder: Folder, entries: list[Entry], expected: Expected) -> list[Source]:
     stores = tuple(entry.path.removesuffix(MARKER) for entry in entries if entry.path.rpartition("/")[2] == MARKER)
     replaced = table_formats.replaced_by_databricks(folder, entries)
     uncommitted, doubtful = table_formats.unlogged_by_spark(location, folder, entries)
-    sources: list[Source] = []
+    found: dict[Source, FileFormat] = {}
     passed_over = []
     for entry in entries:
         names = entry.path.split("/")
@@ -114,40 +139,67 @@ def _files_in(location: str, folder: Folder, entries: list[Entry], columns: Colu
         kind = _kind(hidden or names[-1])
         if kind is LEFTOVER or entry.path.startswith(stores) or entry.path in replaced:
             continue
-        path = entry.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        source = ParquetSource(
-            name=folder.name(path),
-            path=path,
-            real_path=entry.path,
-            size=entry.size,
-            version=entry.version,
-            modified=entry.modified,
-            keys=_keys(path.rpartition("/")[0]),
-            folder=folder,
-        )
-        if hidden or kind is UNFINISHED:
+        if hidden or kind is UNFINISHED or (entry.path in uncommitted and not entry.error):
+            passed_over.append(folder.name(_printable(entry.path)))
+            continue
+        known = formats.file_format(names[-1])
+        if not known and (entry.error or _starts_as_parquet(folder, entry)):
+            known = formats.PARQUET
+        source = _source(known or formats.PARQUET, folder, entry, expected)
+        if entry.error:
+            source.error = f"{source.name}: cannot be read ({entry.error})."
+        elif known and entry.path in doubtful:
+            source.error = f"{source.name}: {OUTSIDE_THE_LOG}."
+        elif not known and source.keys and kind is OTHER_DATA:
+            source.error = f"{source.name}: looks like data but {UNKNOWN_FORMAT}. Convert it, or move it out."
+        elif not known or (known.rank and not entry.size):  # Spark writes an empty text file for a part with no rows.
             passed_over.append(source.name)
-        elif entry.error:
-            sources.append(_placed(source, columns, f"cannot be read ({entry.error})"))
-        elif entry.path in uncommitted:
-            passed_over.append(source.name)
-        elif kind is PARQUET or _starts_as_parquet(folder, entry):
-            sources.append(_placed(source, columns, OUTSIDE_THE_LOG if entry.path in doubtful else None))
-        elif source.keys and kind is OTHER_DATA:
-            sources.append(_placed(source, columns, "looks like data but is not Parquet. Convert it, or move it out"))
+            continue
+        found[source] = known or formats.PARQUET
+    for source in strays(found):
+        if source.keys and OTHER_DATA.fullmatch(source.path):
+            source.error = f"{source.name}: {MAYBE_AN_EXPORT}."
         else:
             passed_over.append(source.name)
+            del found[source]
+    _mention(sorted(passed_over))
+    return list(found)
+
+
+def _source(known: FileFormat, folder: Folder, entry: Entry, expected: Expected) -> Source:
+    path = _printable(entry.path)
+    folders = path.rpartition("/")[0]
+    keys = keys_in(folders)
+    return known.source(
+        name=folder.name(path),
+        path=path,
+        real_path=entry.path,
+        size=entry.size,
+        version=entry.version,
+        modified=entry.modified,
+        keys=keys,
+        # A date column that the config names must not be replaced in silence if it is missing.
+        fallback_date=plain_date(folders) if expected.date == "date" and "date" not in keys else None,
+        folder=folder,
+        expected=expected,
+    )
+
+
+def _printable(path: str) -> str:
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _mention(passed_over: list[str]) -> None:
     if passed_over:
         named = ", ".join(passed_over[:NAMED_IN_A_WARNING])
         if len(passed_over) > NAMED_IN_A_WARNING:
             named += f" and {len(passed_over) - NAMED_IN_A_WARNING} more"
-        log.warning("Not read, being hidden, unfinished or not Parquet: %s", named)
-    return sources
+        log.warning("Not read, being hidden, unfinished, empty or in another format than the table: %s", named)
 
 
 @lru_cache(maxsize=256)
 def _kind(name: str) -> re.Pattern[str] | None:
-    return next((kind for kind in (LEFTOVER, UNFINISHED, PARQUET, OTHER_DATA) if kind.fullmatch(name)), None)
+    return next((kind for kind in (LEFTOVER, UNFINISHED, OTHER_DATA) if kind.fullmatch(name)), None)
 
 
 @lru_cache(maxsize=4096)
@@ -161,39 +213,3 @@ def _starts_as_parquet(folder: Folder, entry: Entry) -> bool:
             return bool(file.read(4) == b"PAR1")
     except OSError:
         return True  # reading it will say what is wrong
-
-
-@lru_cache(maxsize=16)
-def _keys(folders: str) -> dict[str, str | None]:
-    keys: dict[str, str | None] = {}
-    for key, value in filter(None, map(_key, folders.split("/"))):
-        if keys.setdefault(key, value) != value:
-            keys[""] = key  # two folders disagree
-    return keys
-
-
-@lru_cache(maxsize=4096)
-def _key(folder: str) -> tuple[str, str | None] | None:
-    key, is_key, written = folder.partition("=")
-    value = None if written == NULL_FOLDER else normalize("NFC", unquote(written, errors="backslashreplace"))
-    return (unquote(key).casefold(), value) if is_key else None
-
-
-def _placed(source: Source, columns: Columns, problem: str | None = None) -> Source:
-    """Fill in the model and date, as far as the folders give them."""
-    keys, model_key, date_key = source.keys, columns.model.casefold(), columns.date.casefold()
-    source.model = keys.get(model_key) or None
-    if model_key in keys and not source.model:
-        problem = f"its {columns.model}= folder names no model. Give these rows one"
-    if "" in keys:
-        problem = f"its path has two {keys['']}= folders that disagree. Move it"
-    by_parts = "date" not in keys and date_key in ("date", "day") and keys.keys() >= {"year", "month", "day"}
-    if by_parts or date_key in keys:
-        written = "{year}-{month}-{day}".format_map(keys) if by_parts else keys[date_key]
-        moment = moment_of(written or "")
-        if moment and moment.time() == dt.time():
-            source.date = moment.date()
-        else:
-            problem = f"the folder's {not_a_date(written)}"
-    source.error = problem and f"{source.name}: {problem}."
-    return source

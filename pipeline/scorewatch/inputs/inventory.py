@@ -112,7 +112,7 @@ def _survey(config: Config, source: Source) -> tuple[dict[Place, int | None] | N
             return {}, []
         columns = {name.strip().casefold() for name in source.columns()}
         if not placer.derives_keys and columns.isdisjoint(map(str.casefold, keys)):
-            return {(source.model, source.date): None}, []
+            return {(source.model, source.date or source.fallback_date): None}, []
     except InputError as error:
         return None, [error.fault]
     errors: list[Fault] = []

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 from msgspec import Struct, field
 
 from scorewatch.errors import InputError
+from scorewatch.storage.folder import Files
 
 Wanted = Mapping[str, bool]  # each column, and whether it is best read as a dictionary
 
 
 class Source(Struct, eq=False, kw_only=True):
+    """A file, or a table in memory."""
+
     name: str
     path: str = ""
     size: int = 0
@@ -24,13 +27,16 @@ class Source(Struct, eq=False, kw_only=True):
     keys: dict[str, str | None] = field(default_factory=dict)  # from its key=value folders, in lower case
     model: str | None = None  # where the path tells
     date: dt.date | None = None
+    fallback_date: dt.date | None = None  # from folders such as 2026/01/05, for a file with no date column
     error: str | None = None
+    in_table: bool = False  # a table's log lists it, so it never comes or goes but by a whole commit
+    day_first: dict[str, bool | None] = field(default_factory=dict)  # `times` notes here what each column has shown
 
     def columns(self) -> list[str]:
         raise NotImplementedError
 
     def read(self, wanted: Wanted, batch_rows: int) -> Iterator[Any]:
-        """Arrow tables with those of the wanted columns that exist, under the wanted names."""
+        """Arrow tables with those of the wanted columns that exist, under the wanted names. Nested ones are whole."""
         raise NotImplementedError
 
     def is_ours(self) -> bool:
@@ -49,6 +55,23 @@ class Source(Struct, eq=False, kw_only=True):
             if alike:
                 found[want] = alike[0]
         return found
+
+
+class Expected(NamedTuple):
+    """What the config says of a file. A format that has no schema needs it to find its way."""
+
+    columns: tuple[str, ...] = ()  # they mark the header row
+    label: str = ""
+    date: str = ""
+    classes: frozenset[str] = frozenset()  # labels that are no word for a missing one, whatever they look like
+
+
+class FileSource(Source, kw_only=True):
+    """Each format of file is a subclass, with a line in `formats.FILE_FORMATS`."""
+
+    folder: Files
+    real_path: str = ""  # `path` is stored, so bytes that are not UTF-8 are escaped there
+    expected: Expected = Expected()
 
 
 def _folded(name: str) -> str:

@@ -14,7 +14,6 @@ import polars as pl
 import pyarrow as pa
 
 from scorewatch.arrays import Array
-from scorewatch.errors import Quote
 from scorewatch.inputs.coded import Coded, Text
 
 EXACT_INTEGERS = 2**53
@@ -216,21 +215,3 @@ def moment_of(text: str) -> dt.datetime | None:
         return dt.datetime.fromisoformat(f"{parts[1]}-{month:0>2}-{day:0>2}{time}")
     except ValueError:
         return None
-
-
-def not_a_date(text: str | None, quote: Quote = repr) -> str:
-    return f"{quote(text)} is not an unambiguous date. Write dates as YYYY-MM-DD"
-
-
-def local_times(series: pl.Series, timezone: str) -> pl.Series:
-    """Wall-clock times in `timezone`; null where there is none. A time with no zone is taken as written."""
-    if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
-        return series.dt.convert_time_zone(timezone).dt.replace_time_zone(None).dt.cast_time_unit("us")
-    if series.dtype == pl.Date or isinstance(series.dtype, pl.Datetime):
-        return series.cast(pl.Datetime("us"))
-    import zoneinfo
-
-    zone, distinct = zoneinfo.ZoneInfo(timezone), coded(pa.chunked_array([series.to_arrow()]))
-    moments = (moment_of(text) if text else None for text in distinct.values)
-    local = [moment.astimezone(zone).replace(tzinfo=None) if moment and moment.tzinfo else moment for moment in moments]
-    return pl.Series(local, dtype=pl.Datetime("us")).gather(distinct.codes)

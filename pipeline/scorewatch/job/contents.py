@@ -84,7 +84,7 @@ class ContentsReader:
     """Reads a file's contents when first asked. Planning asks only about the dates that have lost input."""
 
     def __init__(self, inventory: Inventory, config: Config, workers: Workers) -> None:
-        self._inventory, self._config, self._workers = inventory, config, workers
+        self._inventory, self.config, self._workers = inventory, config, workers
         self._known: dict[tuple[Source, Partition], Contents | Fault] = {}
 
     def rows(self, partition: Partition, sources: list[Source]) -> int:
@@ -113,7 +113,7 @@ class ContentsReader:
         """For all the model's dates in the file, so that it is read once."""
         partitions = [partition for partition in self._inventory.partitions_in[source] if partition.model == model]
         return Task(
-            list(map(Unit.of, partitions)), {source: partitions}, self._config, TaskLabels(), self._workers.budget(), {}
+            list(map(Unit.of, partitions)), {source: partitions}, self.config, TaskLabels(), self._workers.budget(), {}
         )
 
 

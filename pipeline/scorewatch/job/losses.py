@@ -17,6 +17,7 @@ from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
 from scorewatch.job.contents import Contents, ContentsReader
 from scorewatch.job.records import Cause, InputFile, InputRecord, PartitionRecord, fingerprint
+from scorewatch.job.table_losses import was_cut_by_time
 
 # Older rows that are fewer than this share of a date's own are strays, and do not keep it from being the oldest.
 STRAY_SHARE = 0.05
@@ -116,6 +117,8 @@ class LossRule:
         )
         # A file that is unchanged, but whose rows now belong to other dates, has lost nothing.
         changes.gone = [file for file in changes.gone if not self._is_unchanged(file)]
+        if sources[0].in_table and not expired_before:
+            return self._of_a_table(partition, seen, changes, is_oldest)
         rolling = [source for source in changes.written if self._later_dates(source, partition)]
         if not (expired_before or changes.gone or rolling):
             return None
@@ -124,6 +127,19 @@ class LossRule:
             rows_left = self._left_after_expiry(partition, changes, rolling if is_oldest else [])
             if rows_left is not None:
                 return Loss(Cause.EXPIRED, seen, rows_left)
+        return None if self._records[partition].fingerprint == seen else Loss(Cause.CORRECTED, seen)
+
+    def _of_a_table(self, partition: Partition, seen: str, changes: FileChanges, is_oldest: bool) -> Loss | None:
+        """A deletion vector takes rows from a file that stays, so a file that changed counts as one that went."""
+        if not changes.gone and len(changes.written) == len(changes.added):
+            return None
+        if is_oldest:
+            counted, rows = (
+                self._counted_rows(partition),
+                self._reader.rows(partition, self._inventory.partitions[partition]),
+            )
+            if rows < counted and was_cut_by_time(partition, 1 - rows / counted, self._inventory, self._reader.config):
+                return Loss(Cause.EXPIRED, seen, rows)
         return None if self._records[partition].fingerprint == seen else Loss(Cause.CORRECTED, seen)
 
     def _left_after_expiry(self, partition: Partition, changes: FileChanges, rolling: list[Source]) -> int | None:

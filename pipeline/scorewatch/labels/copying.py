@@ -16,6 +16,7 @@ from scorewatch.inputs.discover import discover
 from scorewatch.inputs.expressions import Expressions
 from scorewatch.inputs.ids import combined, keys_of
 from scorewatch.inputs.sources import Source
+from scorewatch.inputs.times import local_times, not_a_date
 from scorewatch.labels.parts import COPIES, write_copy
 from scorewatch.results.files import FileSet, Origin, StoredFile
 from scorewatch.results.tables import TABLES
@@ -45,8 +46,8 @@ class LabelTable(NamedTuple):
             labels.input, columns, bool(labels.date), settings.timezone, Expressions.of(labels, settings.timezone)
         )
 
-    def sources(self) -> list[Source]:
-        return discover(self.location, self.columns, self.expressions.names)
+    def sources(self, classes: frozenset[str]) -> list[Source]:
+        return discover(self.location, self.columns, self.expressions.names, classes)
 
     def version_of(self, source: Source) -> str:
         """It changes whenever the file would be copied differently."""
@@ -93,9 +94,9 @@ def _labels_in(batch: Batch, source: Source, table: LabelTable, may_list: bool) 
 def _times(batch: Batch, source: Source, table: LabelTable) -> pl.Series | pl.Expr:
     name = table.columns.date
     if name not in batch.columns:
-        return pl.lit(source.date).cast(pl.Datetime("us"))
+        return pl.lit(source.date or source.fallback_date).cast(pl.Datetime("us"))
     written = batch.series(name)
-    times = values.local_times(written, table.timezone)
+    times = local_times(written, table.timezone, batch.files, None if name in batch.derived else name)
     if len(unreadable := written.filter(times.is_null()).drop_nulls()):
-        raise InputError(f"{source.name}: in column {name!r}, {values.not_a_date(str(unreadable[0]))}.")
+        raise InputError(f"{source.name}: in column {name!r}, {not_a_date(str(unreadable[0]))}.")
     return times

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from scorewatch.config.settings import Config, Settings
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
+from scorewatch.inputs.discover import class_names
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
 from scorewatch.labels import upgrade
@@ -23,6 +24,7 @@ from scorewatch.labels.deleted import without_superseded
 from scorewatch.labels.join import TaskLabels
 from scorewatch.labels.parts import COPIES, INDEX, Part, parts_of
 from scorewatch.labels.stages import Stage, Stages
+from scorewatch.labels.table_deletes import without_deleted_rows
 from scorewatch.results.files import FileSet, Origin
 
 log = logging.getLogger(__name__)
@@ -100,7 +102,7 @@ def refresh(config: Config, inventory: Inventory, stored: FileSet, target: FileS
         table, rules = LabelTable.of(sharing[0]), [settings.labels for settings in sharing]
         if not table.location:
             continue
-        origins = _origins(table, owner, config.output, stored.generation)
+        origins = _origins(table, owner, config, stored.generation)
         if not origins:
             log.warning("There are no label files in %s.", table.location)
         own = _of_this_table(labels.of(owner), list(origins.values()))
@@ -110,6 +112,8 @@ def refresh(config: Config, inventory: Inventory, stored: FileSet, target: FileS
             labels.problems += problems
             labels.unreadable.add(owner)
         if after != labels.of(owner):
+            if any(source.in_table for source in origins):
+                after = without_deleted_rows(own, after, target)
             after = without_superseded(own, after, any(rule.by_date for rule in rules), target, workers.count)
             labels.change(owner, after, config, stored, workers)
     labels.note_stages(inventory, config)
@@ -122,7 +126,8 @@ def refresh(config: Config, inventory: Inventory, stored: FileSet, target: FileS
     return labels
 
 
-def _origins(table: LabelTable, owner: str | None, output: str, generation: int) -> dict[Source, Origin]:
+def _origins(table: LabelTable, owner: str | None, config: Config, generation: int) -> dict[Source, Origin]:
+    output = config.output
     # Seen from the store, the table stays the same when a whole project is moved. Seen from
     # anywhere, it stays the same when only the store is.
     location = table.location.rstrip("/") if "://" in table.location else str(Path(table.location).resolve())
@@ -139,7 +144,7 @@ def _origins(table: LabelTable, owner: str | None, output: str, generation: int)
             arrival=generation,
             serial=generation * SERIALS_A_COMMIT + place,
         )
-        for place, source in enumerate(_oldest_first(table.sources()), 1)
+        for place, source in enumerate(_oldest_first(table.sources(class_names(config))), 1)
     }
 
 
