@@ -1,7 +1,8 @@
 """Which labels a Delta or Iceberg table has deleted on purpose.
 
-Such a table deletes a row by writing its file again without it. So of a file that went, only labels that are older
-than all those left can have gone by retention. They alone are then treated as a deleted file's.
+Such a table deletes a row by writing its file again without it. So labels that went were taken back, unless they were
+the oldest: those of the first-written files, or those dated before all that are left. That is retention, and they
+alone are then treated as a deleted file's.
 """
 
 import datetime as dt
@@ -21,12 +22,14 @@ def without_deleted_rows(before: list[Part], after: list[Part], target: FileSet)
     if not (just_gone and present):
         return after
     kept = [part for part in after if not (part.gone and part.file.path in was_present)]
-    if earliest := _earliest(present):
-        return kept + [left for part in just_gone for left in _before(earliest, part, target)]
-    # With no dates to go by, the file must have been written first, and not been written again.
-    first_written = min(part.origin.modified for part in present)
     new = [part for part in present if part.file.path not in was_present]
-    return kept + [part for part in just_gone if part.origin.modified < first_written and not _is_rewritten(part, new)]
+    first_written, earliest = min(part.origin.modified for part in present), _earliest(present)
+    for part in just_gone:
+        if part.origin.modified < first_written and not _is_rewritten(part, new):
+            kept.append(part)
+        elif earliest:
+            kept += _before(earliest, part, target)
+    return kept
 
 
 def _earliest(parts: list[Part]) -> dt.datetime | None:
