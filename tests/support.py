@@ -134,9 +134,9 @@ def sklearn_metrics(frame, threshold=0.5, weight=None):
     return expected
 
 
-def same_stores(left, right, histories=()):
+def same_stores(left, right, histories=(), ignore=()):
     databases = [scorewatch.connect(output) for output in (left, right)]
     for table in set(PUBLIC) - {"runs", "restatements", *histories}:
         tables = (database.table(table).pl() for database in databases)
-        same_frames(*tables, ignore=["run_id", "computed_at", "label_delay", "fingerprint"])
+        same_frames(*tables, ignore=["run_id", "computed_at", "label_delay", "fingerprint", *ignore])
     assert databases[0].table("drift").fetchall()

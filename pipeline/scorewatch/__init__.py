@@ -6,7 +6,21 @@ from scorewatch.errors import InputError, ScorewatchError, StoreError, UsageErro
 from scorewatch.version import __version__
 
 if TYPE_CHECKING:
-    from scorewatch.api import alerts, backtest, check, compare, connect, evaluate, explain, prune, run, status, verify
+    from scorewatch.api import (
+        ack,
+        alerts,
+        backtest,
+        check,
+        compare,
+        connect,
+        evaluate,
+        explain,
+        incidents,
+        prune,
+        run,
+        status,
+        verify,
+    )
 
 __all__ = [
     "InputError",
@@ -14,6 +28,7 @@ __all__ = [
     "StoreError",
     "UsageError",
     "__version__",
+    "ack",
     "alerts",
     "backtest",
     "check",
@@ -21,6 +36,7 @@ __all__ = [
     "connect",
     "evaluate",
     "explain",
+    "incidents",
     "prune",
     "run",
     "status",

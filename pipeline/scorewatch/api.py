@@ -115,11 +115,30 @@ def alerts(
 ) -> pl.DataFrame:
     """The stored alerts: a row on each date that one holds."""
     from scorewatch.job.state import require_models
+    from scorewatch.monitor.tracking import with_severities
     from scorewatch.results.store import Store
 
     file_set, chosen = Store.existing(load(config, **settings).output).file_set, selection(first, last, models)
     require_models(chosen, {file.model for file in file_set.files if file.model})
-    return file_set.read("alerts").filter(chosen.condition()).sort("date", "model", maintain_order=True)
+    return with_severities(file_set.read("alerts").filter(chosen.condition())).sort(
+        "date", "model", maintain_order=True
+    )
+
+
+def incidents(
+    config: ConfigSource = None, *, first: Date = None, last: Date = None, models: Models = None, **settings: Any
+) -> pl.DataFrame:
+    """The stored incidents, open ones first. Each is told by its worst date."""
+    from scorewatch.job import incidents
+
+    return incidents.incidents(load(config, **settings), selection(first, last, models))
+
+
+def ack(incident: str, config: ConfigSource = None, *, accept: bool = False, **settings: Any) -> pl.DataFrame:
+    """Acknowledge an incident by its id, and return its row. `accept` also makes its level that series' normal."""
+    from scorewatch.job import incidents
+
+    return incidents.ack(load(config, **settings), incident, accept)
 
 
 def backtest(

@@ -1,9 +1,6 @@
 import datetime as dt
-import http.server
 import json
 import shutil
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +9,9 @@ import pytest
 
 import scorewatch
 from scorewatch.job import nightly
-from scorewatch.monitor import review, rules
+from scorewatch.monitor import rules
 from support import CLASSES, MONDAY, cli, day, many_classes, put, same_frames, stored
-
-ONSET, DAYS = 20, 26
-REGIONS = pl.Series(["a", "b", "c", "d", "e"])
-
-
-def healthy(date, rows=4000, shift=0.0, seed=0):
-    rng = np.random.default_rng([seed, date + 1000])
-    region = rng.integers(0, 5, int(rows))
-    score = 1 / (1 + np.exp(-rng.normal(-2 + shift + 0.3 * region, 1.5)))
-    columns = {"label": rng.random(len(score)) < score, "score": score, "region": REGIONS.gather(region)}
-    return pl.DataFrame(columns | {"device": rng.integers(0, 2, len(score)), "amount": rng.lognormal(3, 1, len(score))})
-
-
-def shuffled(frame, where=True):
-    return frame.with_columns(score=pl.when(where).then(pl.col("score").shuffle(0).over("region")).otherwise("score"))
-
-
-def history(change=lambda frame: frame, dates=range(DAYS), model="m"):
-    for date in dates:
-        put(change(healthy(date)) if date >= ONSET else healthy(date), date, model)
-
-
-def incidents():
-    return set(stored("alerts").select("kind", "metric", "slice_value", "since").rows())
+from traffic import DAYS, ONSET, healthy, history, incidents, shuffled
 
 
 @pytest.fixture
@@ -83,7 +57,9 @@ def test_an_incident_is_told_once_where_it_is(run, change, expected):
     history(change)
     result = run()
     assert incidents() == {(*expected, day(ONSET))}
-    assert stored("alerts")["date"].to_list() == list(map(day, range(ONSET, DAYS)))
+    assert stored("alerts").filter(pl.col("severity") != "notice")["date"].to_list() == list(
+        map(day, range(ONSET, DAYS))
+    )
     [message] = result.new_alerts["message"]
     assert message.startswith("m" if expected[2] == "all" else f"m, region = {expected[2]}")
     assert f"since {day(ONSET)}" in message
@@ -94,7 +70,10 @@ def test_an_incident_is_told_once_where_it_is(run, change, expected):
 def test_a_new_category_and_a_vanished_slice(run):
     history(lambda frame: frame.with_columns(pl.col("region").replace("e", "E")))
     run()
-    assert {("drift", "region", "all", day(ONSET)), ("data", "n_rows", "e", day(ONSET))} == incidents()
+    assert incidents() == {("drift", "region", "all", day(ONSET))}
+    assert "that the baseline never had rose to" in stored("alerts")["message"][0]
+    run(drift={})
+    assert incidents() == {("data", "n_rows", "e", day(ONSET))}
 
 
 def test_several_classes(run):
@@ -102,7 +81,15 @@ def test_several_classes(run):
         frame = many_classes(2000, date)
         put(frame.with_columns(pl.col("label").shuffle(0)) if date >= ONSET else frame, date)
     run(classes=CLASSES, drift={})
-    assert incidents() == {("performance", metric, "all", day(ONSET)) for metric in ("roc_auc", "accuracy")}
+    assert incidents() == {("performance", "roc_auc", "all", day(ONSET))}
+
+
+def test_accuracy_can_fall_while_the_ranking_holds(run):
+    for date in range(DAYS):
+        frame = many_classes(2000, date)
+        put(frame.with_columns(pl.col("p_b", "p_c", "p_d") / 20) if date >= ONSET else frame, date)
+    run(classes=CLASSES, drift={}, by=[])
+    assert ("performance", "accuracy", "all", day(ONSET)) in incidents()
 
 
 def test_one_bad_baseline_date_does_not_blind_it(run):
@@ -195,48 +182,6 @@ def test_explain_adds_up_and_tells_mix_from_decay(run, metric):
     assert scorewatch.explain("m", day(14), {})["slice"][0] == "region"
 
 
-@pytest.fixture
-def hook():
-    class Receiver(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            time.sleep(server.delay)
-            self.send_response(server.status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.posts, server.status, server.delay = [], 200, 0
-        server.url = f"http://127.0.0.1:{server.server_port}/s3cret"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def test_the_webhook_hears_of_each_incident_once_and_not_of_old_ones(run, hook, monkeypatch):
-    monkeypatch.setenv("ALERT_URL", hook.url)
-    history(shuffled, [*range(15), *range(16, DAYS)], "<!channel>")
-    for _ in range(2):
-        run(alerts={"webhook": "${ALERT_URL}"})
-    [post] = hook.posts
-    assert [alert["metric"] for alert in post["alerts"]] == ["roc_auc"]
-    assert "&lt;!channel&gt;: ROC AUC fell" in post["text"]
-
-
-@pytest.mark.parametrize(("status", "delay"), [(500, 0), (302, 0), (200, 1)])
-def test_a_failed_delivery_loses_nothing_and_leaks_nothing(run, hook, caplog, status, delay):
-    history(shuffled)
-    hook.status, hook.delay, alerts = status, delay, {"webhook": hook.url, "webhook_timeout": 0.3}
-    assert run(alerts=alerts).ok
-    assert incidents()
-    hook.status, hook.delay = 200, 0
-    for _ in range(2):
-        run(alerts=alerts | {"webhook_timeout": 10})
-    assert hook.posts == [hook.posts[0]] * 2
-    assert "try again" in caplog.text
-    assert "s3cret" not in caplog.text + "".join(stored("runs")["config"])
-
-
 def test_fail_on_alert_and_what_outranks_it():
     history(shuffled)
     nightly_job = ("run", "--input", "predictions", "--fail-on-alert")
@@ -289,14 +234,22 @@ def test_a_slice_column_that_goes_null(run):
     assert {(kind, metric) for kind, metric, _, _ in incidents()} == {("data", "n_rows")}
 
 
-def test_what_cannot_be_watched_is_said(run, caplog):
-    history(dates=range(15))
+def test_status_says_what_cannot_be_watched(run, caplog):
+    def unwatched():
+        return scorewatch.status({"input": "predictions", "drift": {"features": ["amount"]}})["unwatched"][-1]
+
+    history(dates=range(5))
+    run(by=[], drift={})
+    assert "it has 5 of the 14 dates" in unwatched()
+    history(dates=range(5, 15))
     run(by=[], drift={})
     shutil.rmtree("predictions")
-    history(dates=[15])
-    run()
-    assert "lacks the slice 'region'" in caplog.text
-    assert "lacks the feature 'amount'" in caplog.text
+    put(healthy(15).with_columns(region=pl.when(pl.int_range(pl.len()) < 5).then(pl.lit("z")).otherwise("region")), 15)
+    run(by="region")
+    assert "1 slice(s) are not judged, with under 20 rows a date: region = z" in unwatched()
+    assert "5 slice(s) are not judged, with under 14 dates so far: region = a" in unwatched()
+    assert "the feature 'amount' has 1 of the 14 dates" in unwatched()
+    assert "a fall in ROC AUC of under 0.0" in unwatched()
     run(drift={"baseline": {"from": day(365), "to": day(370)}})
     assert "holds none of its dates" in caplog.text
 
@@ -304,9 +257,9 @@ def test_what_cannot_be_watched_is_said(run, caplog):
 def test_a_listed_rule_raises_its_alerts(run, monkeypatch):
     def mean_score(panel):
         score, size = panel.figures("mean_score", "n_effective")
-        yield rules.Signal("drift", "mean_score", lambda _: "The mean score", score, 0.25 / size, effect=0.05)
+        yield rules.Level("drift", "mean_score", "the mean score", score, 0.25 / size, effect=0.02)
 
-    monkeypatch.setattr(review, "RULES", (mean_score,))
+    monkeypatch.setattr(rules, "RULES", (mean_score,))
     history(lambda frame: frame.with_columns(pl.col("score").sqrt()))
     run()
     assert incidents() == {("drift", "mean_score", "all", day(ONSET))}

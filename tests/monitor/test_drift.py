@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
-from scorewatch.monitor import dense, deviation, distances
+from scorewatch.monitor import dense, distances
 from support import CLASSES, day, first, many_classes, predictions, put, same, stored
 
 A, B, C = (predictions(3000, seed) for seed in range(3))
@@ -118,14 +118,33 @@ def test_the_ks_p_value_is_kolmogorovs_limit(run):
     same(drift(), {"p_value": stats.kstwobign.sf(ks * np.sqrt(3000 * 1000 / 4000))})
 
 
-def test_evidence_keeps_its_order_where_tails_round_to_zero():
-    tails = np.array([1e-2, 1e-6, 1e-30])
-    for degrees in (4, 13, 100):
-        deviates = deviation.t_as_normal(-stats.t.isf(tails, degrees), degrees)
-        np.testing.assert_allclose(deviates, stats.norm.isf(tails), rtol=1e-8)
-    deviates = deviation.t_as_normal(np.geomspace(1, 1e6, 200), 5000)
-    assert np.isfinite(deviates).all()
-    assert (np.diff(deviates) > 0).all()
+def test_the_p_value_keeps_its_rate_on_sparse_categories(run):
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, 301) ** 1.2
+    frame = predictions(150 * 300).with_columns(
+        date=pl.Series([day(number) for number in range(300)]).gather(np.arange(150 * 300) // 150),
+        shop=pl.Series(rng.choice(300, 150 * 300, p=shares / shares.sum())).cast(pl.String),
+    )
+    put(frame, folder="model=m")
+    run(drift={"features": ["shop"]})
+    for reference in ("baseline", "previous"):
+        assert 0.01 < (stored("drift", feature="shop", reference=reference)["p_value"] < 0.05).mean() < 0.09
+
+
+def test_the_bands_take_in_how_much_dates_really_differ(run):
+    rng, frames = np.random.default_rng(0), []
+    for date in range(120):
+        logit = rng.normal(-0.5, 1.5, 1500)
+        truth = logit * rng.uniform(0.6, 1.4) + rng.normal(0, 0.4)
+        columns = {"label": rng.random(1500) < 1 / (1 + np.exp(-truth)), "score": 1 / (1 + np.exp(-logit))}
+        frames.append(pl.DataFrame(columns | {"region": rng.integers(0, 2, 1500), "date": day(date)}))
+    put(pl.concat(frames), folder="model=m")
+    run(by="region")
+    both = (
+        stored("estimates").join(stored(), on=["date", "slice_value"], suffix="_true").filter(pl.col("date") > day(7))
+    )
+    for name in ("roc_auc", "precision", "recall", "f1", "accuracy"):
+        assert 0.9 < both[f"{name}_true"].is_between(both[f"{name}_low"], both[f"{name}_high"]).mean() < 0.999, name
 
 
 @pytest.mark.parametrize("score_type", ["probability", "raw"])

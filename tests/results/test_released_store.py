@@ -1,5 +1,6 @@
 """Each `store-VERSION.tar.gz` is what that release made of `arrive(VERSION, range(STORED))` under `CONFIG`."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from scorewatch.results.tables import PUBLIC
 from support import day, predictions, put, same_frames, same_stores, stored
 
 STORED = 17
+NEWER_COLUMNS = ["n_filtered", "n_duplicates", "n_unscored", "scored_weight"]  # null in what those releases stored
 IDS = {"0.1.0": pl.col("id"), "0.2.0": pl.format("u-{}", "id"), "0.3.0": pl.format("v-{}", "id")}
 pytestmark = pytest.mark.parametrize("version", IDS)
 CONFIG = {
@@ -40,7 +42,16 @@ def test_it_opens_whole(version):
     unpack(version)
     arrive(version, range(STORED))
     scorewatch.run(CONFIG, output="fresh")
-    same_stores("results", "fresh")
+    # Incidents and the estimates' bands are made anew by the first run. Until then incidents come from the old alerts.
+    same_stores("results", "fresh", ["alerts", "incidents", "estimates"], NEWER_COLUMNS)
+    [told] = scorewatch.incidents(CONFIG).filter(metric="roc_auc", slice="all")["incident"]
+    scorewatch.ack(told, CONFIG)
+    shutil.rmtree("predictions")
+    arrive(version, [STORED - 1])
+    assert scorewatch.run(CONFIG).new_alerts.is_empty()
+    assert stored("incidents")["incident", "severity", "acknowledged"].rows() == [(told, "critical", True)]
+    for table in ("alerts", "estimates"):
+        same_frames(stored(table), stored(table, "fresh"))
     assert scorewatch.backtest(CONFIG)["stored"].to_list() == [True] * stored("alerts").height != []
 
 
@@ -50,13 +61,13 @@ def test_it_carries_on_without_its_input_and_repeats_no_alert(version):
         arrive(version, [date])
         result = scorewatch.run(CONFIG)
         assert result.ok
-        assert result.new_alerts.filter(slice="all", metric="roc_auc").is_empty()
+        assert result.new_alerts.is_empty()
         for table in PUBLIC:
             assert len(pd.read_parquet(f"results/current/{table}")) == stored(table).height
     arrive(version, range(STORED))
     scorewatch.run(CONFIG, output="fresh")
-    for table in ("metrics", "score_counts", "feature_counts", "drift", "estimates", "alerts"):
-        same_frames(stored(table), stored(table, "fresh"))
+    for table in ("metrics", "score_counts", "feature_counts", "drift", "estimates", "alerts", "incidents"):
+        same_frames(stored(table), stored(table, "fresh"), ignore=NEWER_COLUMNS)
 
 
 def test_a_new_label_finds_its_stored_date(version):

@@ -79,7 +79,7 @@ def summarise(result: "RunResult") -> None:
 def status(
     flags: Flags, first: First = None, last: Last = None, models: Models = None, style: FormatOption = Format.table
 ) -> None:
-    """Show what is stored, stale, failed, kept or waiting for labels.
+    """Show what is stored, stale, failed, kept or waiting for labels, and what alerts cannot see.
 
     \b
     Example:

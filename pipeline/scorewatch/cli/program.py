@@ -15,6 +15,7 @@ COMMANDS = {
     **dict.fromkeys(["run", "status"], "nightly"),
     **dict.fromkeys(["sql", "views"], "querying"),
     "compare": "evaluating",
+    **dict.fromkeys(["incidents", "ack"], "incidents"),
     **dict.fromkeys(["check", "alerts", "explain", "backtest", "report"], "monitoring"),
     **dict.fromkeys(["verify", "prune"], "nightly"),
 }

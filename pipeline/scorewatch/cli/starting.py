@@ -25,6 +25,7 @@ def demo(flags: Flags, folder: Annotated[Path, typer.Argument(help="A new folder
     from scorewatch import api
     from scorewatch import demo as fleet
     from scorewatch.cli import files, output, summaries
+    from scorewatch.cli.incidents import print_incidents
 
     config = fleet.write(folder)
     if (folder / "results/current").exists():
@@ -40,9 +41,9 @@ def demo(flags: Flags, folder: Annotated[Path, typer.Argument(help="A new folder
                 f"select {figures} from metrics where slice = 'all' and date = ? order by 1", params=[latest]
             ).pl()
         )
-    alerts = api.alerts(config)
+    alerts = api.incidents(config)
     print()
-    summaries.print_alerts(alerts)
+    print_incidents(alerts)
     for model in alerts.filter(kind="performance")["model"].unique():
         print()
         summaries.print_explanation(api.explain(model, str(latest), config), shown=3)

@@ -92,7 +92,7 @@ def print_report(settings: Settings, metrics: pl.DataFrame, classes: pl.DataFram
 def print_alerts(alerts: pl.DataFrame) -> None:
     """A line for each incident."""
     for alert in incidents_of(alerts).to_dicts():
-        print(f"{alert['date']}  {alert['kind']:11}  {printable(alert['message'])}")
+        print(f"{alert['date']}  {alert['severity']:8}  {alert['kind']:11}  {printable(alert['message'])}")
     if not alerts.height:
         print("No alerts.")
 
@@ -149,3 +149,6 @@ def print_status(partitions: pl.DataFrame) -> None:
         print(printable(f"{row['model']} {row['date']}  {row['status']}: {detail}"))
     if needy.height > 30:
         print(f"… and {needy.height - 30:,} more. --format csv lists every partition.")
+    for model, limits in partitions.drop_nulls("unwatched")["model", "unwatched"].iter_rows():
+        print(f"\nWhat the alerts of {printable(model)} cannot see:")
+        print("\n".join(f"  {printable(limit)}" for limit in limits.split("; ")))

@@ -59,6 +59,7 @@ def _anchored(tree: Tree, home: Path) -> Tree:
     models = tree.get("models")
     for section in (tree, *(models.values() if isinstance(models, dict) else ())):
         anchor(isinstance(section, dict) and section.get("labels"), "input")
+        anchor(isinstance(section, dict) and section.get("drift"), "reference")
     return tree
 
 
@@ -95,8 +96,12 @@ def _validated(tree: Tree, overrides: Tree, origin: str) -> Config:
     if not isinstance(models, dict) or not all(isinstance(section, dict) for section in models.values()):
         raise UsageError(f"{origin}: settings for one model go under [models.NAME].")
     config: Config = _converted(_merged({**tree, "models": {}}, overrides), Config, origin)
+    if config.replaces or config.retired:
+        raise UsageError(f"{origin}: `replaces` and `retired` are about one model, so they go under [models.NAME].")
     for name, section in models.items():
         where = f"{origin}, [models.{name}]"
+        if section.get("replaces") == name:
+            raise UsageError(f"{where}: a model cannot replace itself.")
         settings = _converted(_merged(_merged(per_model(tree), section), per_model(overrides)), Settings, where)
         if (settings.columns.model, settings.columns.date) != (config.columns.model, config.columns.date):
             raise UsageError(f"{where}: the model and date columns are the same for all models. Use [columns].")

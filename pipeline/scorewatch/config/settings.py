@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, field
 
+from scorewatch.config.alerting import Address, Mute
+
 Name = Annotated[str, Meta(min_length=1)]
 NonNegative = Annotated[float, Meta(ge=0, lt=1e300)]
 Id = Name | Annotated[tuple[Name, ...], Meta(min_length=1)]  # one column, or several
@@ -155,6 +157,11 @@ class Drift(Section, frozen=True):
 
     baseline: DateRange | None = None
     features: tuple[Name, ...] = ()
+    reference: str = ""  # empty means none
+
+    def __post_init__(self) -> None:
+        if self.baseline and self.reference:
+            raise ValueError("`baseline` and `reference` both say what to compare with; keep one")
 
 
 class Effects(Section, frozen=True):
@@ -173,6 +180,8 @@ class Alerts(Section, frozen=True):
     false_alert_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.01
     min_effect: Effects = Effects()
     new_normal: tuple[dt.date, ...] = ()
+    mute: tuple[Mute, ...] = ()
+    notify: tuple[Address, ...] = ()
     webhook: str | None = None
     webhook_timeout: Annotated[float, Meta(gt=0, le=600)] = 10
 
@@ -235,6 +244,8 @@ class Settings(Section, frozen=True):
     labels: Labels = Labels()
     drift: Drift = Drift()
     alerts: Alerts = Alerts()
+    replaces: Name | None = None
+    retired: dt.date | None = None
 
     def __post_init__(self) -> None:
         for threshold in (self.cutoff, *self.thresholds):
@@ -259,6 +270,10 @@ class Settings(Section, frozen=True):
     @property
     def kind(self) -> TaskKind:
         return TaskKind.of({"classes": self.classes, "logged": self.columns.prediction})
+
+    def is_retired(self, latest: dt.date = dt.date.min) -> bool:
+        """Whether its `retired` date has come: by the clock, or by the `latest` date that has predictions."""
+        return self.retired is not None and self.retired <= max(latest, dt.datetime.now(dt.UTC).date())
 
     @property
     def raw(self) -> bool:

@@ -81,7 +81,8 @@ def take_inventory(
                 files.append(source)
     inventory.partitions, inventory.problems = dict(inventory.partitions), list(dict.fromkeys(inventory.problems))
     for model in sorted(config.models.keys() - inventory.of_model.keys()):
-        log.warning("[models.%s] matches no model in the input.", model)
+        if not config.models[model].retired:
+            log.warning("[models.%s] matches no model in the input.", model)
     return inventory
 
 

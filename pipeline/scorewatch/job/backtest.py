@@ -5,10 +5,10 @@ import polars as pl
 from scorewatch import executors
 from scorewatch.config.settings import Config
 from scorewatch.job.plan import Selection
-from scorewatch.job.reviews import ReviewSchedule
+from scorewatch.job.reviews import ReviewSchedule, with_replaced
 from scorewatch.job.state import RunState, require_models
 from scorewatch.monitor import review
-from scorewatch.monitor.tracking import INCIDENT
+from scorewatch.monitor.tracking import SUBJECT
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
 
@@ -22,11 +22,12 @@ def backtest(config: Config, selection: Selection) -> pl.DataFrame:
     schedule = ReviewSchedule(config, state.partitions, Selection(), max(store.read("runs")["started_at"]))
 
     def replay(model: str) -> pl.DataFrame:
-        return review.replay(store.file_set.of(model), schedule.review(state.model(model), records[model])[0])
+        spec, _ = schedule.review(state.model(model), records)
+        return review.replay(store.file_set.of(model), with_replaced(spec, store.file_set))
 
     with executors.start(config.execution, allow_remote=False) as workers:
         found = pl.concat([TABLES["alerts"].frame(), *workers.map(replay, sorted(selection.models or records))])
-    keys = ["date", *INCIDENT]
-    stored = store.file_set.read("alerts", keys).with_columns(stored=True)
+    keys = ["date", *SUBJECT]
+    stored = store.file_set.read("alerts", keys).unique().with_columns(stored=True)
     marked = found.join(stored, on=keys, how="left", nulls_equal=True, maintain_order="left")
     return marked.with_columns(pl.col("stored").fill_null(False)).filter(selection.condition())

@@ -19,24 +19,25 @@ from scorewatch.errors import Fault
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.discover import input_of
-from scorewatch.job import repair
+from scorewatch.job import repair, telling
 from scorewatch.job.inspection import Inspection, inspect
 from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
 from scorewatch.job.plan import Selection
 from scorewatch.job.prune import remove
 from scorewatch.job.records import Cause, InputRecord, PartitionRecord
+from scorewatch.job.reference import refresh_references
 from scorewatch.job.relabelling import first_labels, label_bases, units_of
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.result import RunResult
-from scorewatch.job.reviews import ReviewSchedule
+from scorewatch.job.reviews import ReviewSchedule, in_waves, with_replaced
 from scorewatch.job.state import RunState
 from scorewatch.job.status import warn_of_kept_results
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.job.update import ModelUpdate, Written, apply_update, evaluate_and_write
 from scorewatch.labels.ambiguity import ambiguous
 from scorewatch.labels.parts import INDEX, parts_of
-from scorewatch.monitor import webhook
+from scorewatch.monitor.notify import require_apprise
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
 from scorewatch.version import __version__
@@ -58,6 +59,7 @@ def run(
 ) -> RunResult:
     """Compute what is stale within the selection, review the models that changed, and commit."""
     input_of(config)
+    require_apprise(config)
     with executors.start(config.execution, processes=processes) as workers, Store.for_writing(config.output) as store:
         started = utc_now(), time.monotonic()
         dropped = repair.drop_damaged_files(store, selection, force)
@@ -68,7 +70,10 @@ def run(
         state.note_input(found.inventory, found.plan)
         state.note_new_labels(found.labels.touched)
         found.labels.put_in(store.file_set)
-        return _Run(config, store, state, found, workers, selection, progress, *started).finish()
+        job = _Run(config, store, state, found, workers, selection, progress, *started)
+        models = [model for model in found.inventory.of_model if model in (selection.models or [model])]
+        job.result.problems += refresh_references(config, models, state, store.file_set, workers, force)
+        return job.finish()
 
 
 class _Run(msgspec.Struct, dict=True):
@@ -114,8 +119,7 @@ class _Run(msgspec.Struct, dict=True):
         Remarks.tell(self.remarks)
         if self.result.computed:
             self.found.labels.warn_if_unused(sum(record.n or 0 for record in self.state.partitions.values()))
-        if webhook.deliver(self.store.file_set, self.config):
-            self.store.commit()
+        telling.deliver(self.store, self.config)
         self.result.problems = list(dict.fromkeys(self.result.problems))
         return self.result
 
@@ -134,21 +138,22 @@ class _Run(msgspec.Struct, dict=True):
             self._decide(updates)
         self._remove_vacated()
         unfinished = {unit.model for task in pending for unit in task.units}
+        stored = self.state.of_each_model()
         ready = {
             model: records
-            for model, records in self.state.of_each_model().items()
+            for model, records in stored.items()
             if model not in unfinished and model in (self.selection.models or [model])
         }
         self._roll_up(ready, updates)
-        reviewed_before = {model for model in ready if self.state.model(model).alerts_digest}
         known = [*self.state.partitions, *self.found.inventory.partitions]
         schedule = ReviewSchedule(self.config, known, self.selection, utc_now())
-        for model, records in ready.items():
-            review, record = schedule.review(self.state.model(model), records)
+        for model in (model for model in ready if self.config.of(model).replaces not in unfinished):
+            review, record = schedule.review(self.state.model(model), stored)
             if record != self.state.model(model):
                 self._update_of(model, updates).review = review
                 self.state.note_reviewed(record)
-        self._apply(list(updates.values()), reviewed_before)
+        for wave in in_waves(updates, self.config):
+            self._apply([updates[model] for model in wave])
         self._commit(finished=not pending)
 
     def _update_of(self, model: str, updates: dict[str, ModelUpdate]) -> ModelUpdate:
@@ -264,24 +269,14 @@ class _Run(msgspec.Struct, dict=True):
             if period.unavailable or any(unit is period.unit for unit in update.computed):
                 self.state.note_period(period.key, period.made_from, from_rows=not period.unavailable)
 
-    def _apply(self, updates: list[ModelUpdate], reviewed_before: set[str]) -> None:
+    def _apply(self, updates: list[ModelUpdate]) -> None:
         for update, files in zip(updates, self.store.file_set.of_each([update.model for update in updates])):
             update.file_set = files
+            update.review = update.review and with_replaced(update.review, self.store.file_set)
         applied = list(self.workers.map(apply_update, updates))
         self.store.swap({update.model: files for update, (files, _) in zip(updates, applied)})
-        new, news = [self.result.new_alerts], [self.result.new_alerts.clear()]
-        for update, (_, reviewed) in zip(updates, applied):
-            if not reviewed:
-                continue
-            new.append(reviewed.new_incidents)
-            # A model's first run may span years, and what ended long ago is no news.
-            news.append(reviewed.new_incidents if update.model in reviewed_before else reviewed.still_open)
-            for spot in reviewed.blind_spots:
-                log.warning(
-                    "%s is not fully watched: %s. Set [drift] baseline or [alerts] new_normal.", update.model, spot
-                )
-        self.result.new_alerts = pl.concat(new)
-        webhook.enqueue(self.store.file_set, self.config, pl.concat(news))
+        reviewed = {update.model: found for update, (_, found) in zip(updates, applied) if found}
+        self.result.new_alerts = self.result.new_alerts.vstack(telling.enqueue(self.store, self.config, reviewed))
 
     def _commit(self, finished: bool) -> None:
         result = self.result
@@ -308,5 +303,5 @@ class _Run(msgspec.Struct, dict=True):
 def _without_secrets(config: Config) -> str:
     tree = msgspec.to_builtins(config)
     for section in (tree, *tree["models"].values()):
-        del section["alerts"]["webhook"]
+        del section["alerts"]["webhook"], section["alerts"]["notify"]
     return msgspec.json.encode(tree).decode()

@@ -33,6 +33,8 @@ def prune(config: Config, selection: Selection | None, deleted_labels: bool, dry
         if not dry_run:
             remove(store, state, {Partition(*key) for key in removed["model", "date"].iter_rows()}, pruned=True)
             store.replace("_outbox", store.read("_outbox").filter(~chosen))
+            left = list({partition.model for partition in state.partitions})
+            store.replace("_messages", store.read("_messages").filter(pl.col("model").is_in(left)))
             state.save()
             store.commit()
     return removed

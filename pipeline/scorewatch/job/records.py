@@ -119,3 +119,4 @@ class ModelRecord(Struct, frozen=True):
     latest_arrived_at: dt.datetime | None = None
     days_behind: int = 0  # the other models, when its latest date came
     relabelled_since: dt.date | None = None  # as `changed_since`, of the dates whose labels alone changed
+    reference_digest: str | None = None  # of the files and settings that its stored validation set was made from

@@ -19,7 +19,7 @@ class RunResult:
     unchanged: int = 0
     problems: list[str] = field(default_factory=list)  # every error, also those that belong to no one partition
     rows: Counter[str] = field(default_factory=Counter)  # n_rows, n, n_unlabelled and n_invalid, as computed
-    new_alerts: pl.DataFrame = field(default_factory=TABLES["alerts"].frame)  # the latest row of each new incident
+    new_alerts: pl.DataFrame = field(default_factory=TABLES["alerts"].frame)  # of each new incident, its worst row
     seconds: float = 0
 
     @property

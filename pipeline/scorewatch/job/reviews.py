@@ -10,15 +10,37 @@ from scorewatch.config.settings import Config, Settings, digest
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.plan import Selection
 from scorewatch.job.records import ModelRecord, PartitionRecord
+from scorewatch.monitor.history import REPLACED_DATES
 from scorewatch.monitor.review import Review
+from scorewatch.results.files import FileSet
 
+Records = Mapping[str, Mapping[Partition, PartitionRecord]]  # by model
+
+REVIEW_VERSION = "v2:"  # opens a `baseline_digest`; releases without incidents had none
 LIVE_DAYS = 14  # a model first seen with older predictions than this is history, not a stalled feed
 EARLY_HOURS = 4  # a nightly run may start this much earlier than the last one did
 
 
-def baseline_digest(settings: Settings) -> str:
-    """Of the settings that stored drift and estimates lean on."""
-    return digest(settings.drift.baseline, settings.alerts.new_normal, settings.labels.delay_days)
+def baseline_digest(settings: Settings, compared_with: object) -> str:
+    """Of what stored drift, estimates and profiles lean on: settings, and any validation set or replaced model."""
+    leant_on = settings.drift.baseline, settings.alerts.new_normal, settings.labels.delay_days
+    return REVIEW_VERSION + digest(*leant_on, compared_with)
+
+
+def in_waves(models: Iterable[str], config: Config) -> list[list[str]]:
+    """The models in groups that can be reviewed at once. Each comes after any that it replaces."""
+    waves = defaultdict(list)
+    for model in models:
+        chain = [model]
+        while (earlier := config.of(chain[-1]).replaces) and earlier not in chain:
+            chain.append(earlier)
+        waves[len(chain)].append(model)
+    return [waves[depth] for depth in sorted(waves)]
+
+
+def with_replaced(review: Review, file_set: FileSet) -> Review:
+    """The review, with the files of the model that its own replaces."""
+    return replace(review, replaced=file_set.of(review.settings.replaces)) if review.settings.replaces else review
 
 
 class ReviewSchedule:
@@ -37,19 +59,39 @@ class ReviewSchedule:
             (date for date in self.latest.values() if date <= now.date() + dt.timedelta(1)), default=dt.date.min
         )
 
-    def review(self, before: ModelRecord, records: Mapping[Partition, PartitionRecord]) -> tuple[Review, ModelRecord]:
+    def review(self, before: ModelRecord, records: Records) -> tuple[Review, ModelRecord]:
         """A model's review, and its record once that is done. If the record stays the same, none is needed."""
         model, settings = before.model, self._config.of(before.model)
-        after = replace(self._with_latest_date(before), baseline_digest=baseline_digest(settings), changed_since=None)
+        own = records[model].values()
+        baseline = baseline_digest(settings, self._compared_with(before, records))
+        after = replace(self._with_latest_date(before), baseline_digest=baseline, changed_since=None)
         after = replace(after, relabelled_since=None)
         changed_since = before.changed_since if before.baseline_digest == after.baseline_digest else dt.date.min
         changed_since = min(filter(None, (changed_since, before.relabelled_since)), default=None)
-        failures = {record.date: record.error for record in records.values() if record.error}
-        delay = max((record.label_delay for record in records.values() if record.label_delay is not None), default=None)
-        present, expected_until = self._present[model], self._expected_until(after)
-        alerts = digest(replace(settings.alerts, webhook=None), present, sorted(failures.items()), expected_until)
+        failures = {record.date: record.error for record in own if record.error}
+        delay = max((record.label_delay for record in own if record.label_delay is not None), default=None)
+        retired = settings.retired if settings.is_retired(self._fleet_latest) else None
+        present, expected_until = self._present[model], min(self._expected_until(after), retired or dt.date.max)
+        watched = replace(settings.alerts, webhook=None, notify=())
+        alerts = digest(watched, present, sorted(failures.items()), expected_until, retired)
         review = Review(model, settings, changed_since, present, failures, expected_until, delay)
+        is_upgrade = bool(before.baseline_digest and not before.baseline_digest.startswith(REVIEW_VERSION))
+        seen_until = before.latest_date if before.alerts_digest else None
+        review = replace(review, seen_until=seen_until, retired=retired, is_upgrade=is_upgrade)
         return review, replace(after, alerts_digest=alerts)
+
+    def _compared_with(self, record: ModelRecord, records: Records) -> object:
+        """What stands before the model's first date, as something that changes whenever that does."""
+        settings = self._config.of(record.model)
+        if settings.drift.reference:
+            return record.reference_digest
+        first = min(one.date for one in records[record.model].values())
+        earlier = sorted(
+            (one.date, one.fingerprint, one.settings, one.n)
+            for one in records.get(settings.replaces or "", {}).values()
+            if one.date < first
+        )
+        return earlier[-REPLACED_DATES:]
 
     def _with_latest_date(self, record: ModelRecord) -> ModelRecord:
         latest = self.latest[record.model]

@@ -14,6 +14,8 @@ from scorewatch.job.plan import Selection
 from scorewatch.job.records import Cause
 from scorewatch.job.state import RunState
 from scorewatch.monitor.history import BASELINE_DATES, History
+from scorewatch.monitor.review import history_of
+from scorewatch.monitor.unwatched import unwatched
 from scorewatch.results.files import FileSet
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
@@ -107,7 +109,20 @@ def status(config: Config, selection: Selection) -> pl.DataFrame:
     ]
     stored = TABLES["partitions"].schema
     schema = {name: stored.get(name, pl.String) for name in ("model", "date", "status", "detail", *FROM_RECORDS)}
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    frame = pl.DataFrame(rows, schema=schema, orient="row")
+    limits = {model: _unwatched(config, model, store.file_set) for model in frame["model"].unique()}
+    is_latest = pl.col("date") == pl.col("date").max().over("model")
+    return frame.with_columns(unwatched=pl.when(is_latest).then(pl.col("model").replace(limits)))
+
+
+def _unwatched(config: Config, model: str, file_set: FileSet) -> str | None:
+    settings = config.of(model)
+    if settings.is_retired():
+        return f"it was retired on {settings.retired}"
+    history = history_of(
+        file_set.of(model), model, settings, file_set.of(settings.replaces) if settings.replaces else None
+    )
+    return "; ".join(unwatched(history)) if history.dates else None
 
 
 def _waiting_for_labels(config: Config, state: RunState, file_set: FileSet) -> set[Partition]:

@@ -3,13 +3,16 @@
 import bisect
 import datetime as dt
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from scorewatch.config.alerting import Severity
+from scorewatch.monitor.episodes import Ending
 from scorewatch.monitor.history import History
-from scorewatch.monitor.incidents import Alert
+from scorewatch.monitor.incidents import Alert, Incident
 
+ARRIVAL_METRICS = ("missing_date", "failed", "label_coverage")
 SHORT_GAP = 3  # missing dates that each get a row; a longer gap is told once
 # How long labels may take where neither the config nor experience says.
 PATIENCE_DAYS, PATIENCE_DAYS_FOR_A_TABLE = 14, 35
@@ -20,7 +23,17 @@ DAY, WEEK = dt.timedelta(1), dt.timedelta(7)
 def _alert(
     date: dt.date, metric: str, since: dt.date, message: str, value: float | None = None, expected: float | None = None
 ) -> Alert:
-    return Alert(date, "all", "all", "data", metric, value, expected, since, message)
+    severity = Severity.WARNING if metric == "label_coverage" else Severity.CRITICAL
+    return Alert(date, "all", "all", "data", metric, value, expected, since, message, severity)
+
+
+def as_incidents(alerts: Iterable[Alert], fine: Sequence[dt.date] = ()) -> Iterator[Incident]:
+    """One function's alerts, grouped. Each incident ends on the next of the sorted dates that are `fine`."""
+    for _, grouped in itertools.groupby(alerts, key=lambda alert: alert.since):
+        own = list(grouped)
+        after = bisect.bisect_right(fine, own[-1].date)
+        worst = min(own, key=lambda alert: alert.value or 0)
+        yield Incident(own, worst, fine[after], Ending.RECOVERED) if after < len(fine) else Incident(own, worst)
 
 
 def failures(model: str, errors: Mapping[dt.date, str]) -> Iterator[Alert]:

@@ -11,6 +11,7 @@ from scorewatch.arrays import Array
 from scorewatch.score_bins import DECILES
 
 SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
+FEWEST_EXPECTED = 5  # rows in a cell of a chi-squared test (Cochran 1954)
 ROUNDING = 1e-9  # shares closer than this are equal
 TINY, NEARLY_ONE = 1e-300, 1 - 2**-53  # keep an empty cell from a division by zero, and from its logarithm
 
@@ -84,7 +85,10 @@ def categorical(current: Cdfs, reference: Cdfs) -> dict[str, Array]:
     now, before = (_cells(side, np.moveaxis(side.cdf, -1, 0)) for side in (current, reference))
     sizes = current.size, reference.size
     pooled = (now * sizes[0] + before * sizes[1]) / (sizes[0] + sizes[1])
-    terms = np.square(now - before) / np.where(pooled > 0, pooled, np.inf) * sizes[0] * sizes[1] / (sizes[0] + sizes[1])
+    # Chi-squared fails where few rows are expected, so for the test such categories share one cell.
+    sparse = pooled * np.minimum(*sizes) < FEWEST_EXPECTED
+    gap, pooled = (np.vstack([cells * ~sparse, [(cells * sparse).sum(axis=0)]]) for cells in (now - before, pooled))
+    terms = np.square(gap) / np.where(pooled > 0, pooled, np.inf) * sizes[0] * sizes[1] / (sizes[0] + sizes[1])
     freedom = (pooled > 0).sum(axis=0) - 1
     return {
         **_divergences(now, before),

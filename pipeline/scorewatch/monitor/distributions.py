@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scorewatch.arrays import Array
 from scorewatch.inputs.values import spelt
 from scorewatch.monitor.history import History
 from scorewatch.score_bins import score_edges
-
-CATEGORY_LIMIT = 500  # rarer categories share one column, which bounds the dense counts
 
 
 class Distribution(Struct, frozen=True):
@@ -31,6 +30,17 @@ class Distribution(Struct, frozen=True):
     @property
     def width(self) -> int:
         return len(self.categories or ()) if self.positions is None else len(self.positions)
+
+    def commonest(self, limit: int) -> "Distribution":
+        """The same with only so many categories told apart. The rarer ones share a column."""
+        if self.categories is None or self.width <= limit:
+            return self
+        totals = np.bincount(self.column, self.weight, self.width + 1)[:-1]
+        kept = np.sort(np.argsort(-totals, kind="stable")[:limit])
+        columns = np.append(np.full(self.width, limit), limit + 1)
+        columns[kept] = np.arange(limit)
+        names = [*(self.categories[column] for column in kept), "(rarer values)"]
+        return replace(self, column=columns.take(self.column), categories=names)
 
 
 def score_counts(history: History, days: Array, where: pl.Expr | None = None) -> pl.DataFrame:
@@ -72,9 +82,7 @@ def of_features(history: History, days: Array) -> Iterator[Distribution]:
 def _category_columns(counts: pl.DataFrame) -> tuple[Array, list[str]]:
     """Each entry's column, and the columns' names."""
     # Codes that some files stored as numbers are the same categories as their text.
-    named = counts.with_columns(pl.col("category").fill_null(spelt(counts["mean"])))
-    totals = named.drop_nulls("category").group_by("category").agg(pl.sum("weight"))
-    commonest = totals.sort("weight", "category", descending=[True, False]).head(CATEGORY_LIMIT)
-    kept = sorted(commonest["category"])
-    codes = named["category"].cast(pl.Enum(kept), strict=False).to_physical().cast(pl.Int64).fill_null(len(kept))
-    return codes.to_numpy() + named["category"].is_null().to_numpy(), [*kept, "(rarer values)"]
+    named = counts["category"].fill_null(spelt(counts["mean"]))
+    names = named.unique().drop_nulls().sort()
+    codes = named.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(len(names))
+    return codes.to_numpy(), names.to_list()

@@ -1,4 +1,4 @@
-"""The `drift` table, and the `_shares` table that drift alerts are judged on."""
+"""The `drift` table: how far each date is from the baseline, and from the date before."""
 
 import numpy as np
 import polars as pl
@@ -9,15 +9,8 @@ from scorewatch.monitor.dense import dense_blocks
 from scorewatch.monitor.distances import Cdfs
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import BaselinePeriod, History
-from scorewatch.results.tables import SHARES
 
-# The `SHARES` of a number are its rows up to these quantiles of the baseline, and then its nulls.
-QUANTILES = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
-# Those of a category are the baseline's commonest values, then the values that it never had, and then the nulls.
-TOP_CATEGORIES = len(SHARES) - 2
-CATEGORY_SEPARATOR = "\x1f"
-SHARE_COLUMNS = ["feature", "categories", "size", *SHARES]
-FEWEST_ROWS = 20  # a day, on average; smaller groups raise no alerts
+CATEGORY_LIMIT = 500  # rarer categories share one column, which bounds the dense counts
 
 
 def days_needed(history: History, period: BaselinePeriod, days: Array) -> Array:
@@ -29,20 +22,20 @@ def days_needed(history: History, period: BaselinePeriod, days: Array) -> Array:
 
 
 def measure(
-    counts: Distribution, history: History, period: BaselinePeriod, days: Array
-) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
-    """Rows of `drift` and of `_shares` for consecutive `days`. The counts cover their `days_needed`."""
+    counts: Distribution, history: History, period: BaselinePeriod, days: Array, loaded: Array
+) -> list[pl.DataFrame]:
+    """Rows of `drift` for consecutive `days`. The counts are of the days `loaded`, which cover their `days_needed`."""
     # From here on, a day is known by its place among those loaded.
-    loaded = days_needed(history, period, days)
     targets, baseline = np.searchsorted(loaded, days), np.searchsorted(loaded, period.baseline)
     inside = np.isin(targets, baseline)
     # A day inside the baseline is compared with the part of it that came before.
     growing, outside = targets[inside & ~np.isin(targets, baseline[:1])], targets[~inside & (len(baseline) > 0)]
     with_previous = targets[(targets > 0) & (loaded[targets - 1] == loaded[targets] - 1)]
+    with_previous = with_previous[loaded[with_previous] > history.first_own]
     first = min([targets[0], *with_previous[:1] - 1])
     sizes = history.figure("n_effective_valid")
-    moves, shares = [], []
-    for rows, dense, positions in dense_blocks(counts, history, loaded):
+    moves = []
+    for rows, dense, positions in dense_blocks(counts.commonest(CATEGORY_LIMIT), history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, size = dense[..., :-1], np.where(rows >= 0, sizes[rows], 0)
             parts = values.cumsum(axis=-1, dtype=values.dtype), dense[..., -1], size, values.max(axis=-1)
@@ -57,19 +50,7 @@ def measure(
                 if len(compared):
                     figures = _distances(daily.at(_span(compared - first)), reference, rows[compared], positions)
                     moves.append(_frame(figures, feature=counts.feature, reference=name))
-            if period.complete:
-                own = daily.at(_span(targets - first))
-                if counts.categories is None:
-                    points, names = _quantile_shares(own, usual), pl.Series([None] * rows.shape[1], dtype=pl.String)
-                else:
-                    on_other_days = values[baseline].sum(axis=0) - values[targets] * inside[:, None, None]
-                    points, names = _category_shares(own, usual, on_other_days, counts.categories)
-                kept = (rows[targets] >= 0) & ~np.isnan(own.null_share) & (usual.size >= FEWEST_ROWS * len(baseline))
-                figures = dict(zip(SHARES, [*points[kept].T, own.null_share[kept]]))
-                figures = {"size": own.size[kept], **figures, "row": rows[targets][kept].astype(np.int32)}
-                categories = names.gather(np.nonzero(kept)[1]).alias("categories")
-                shares.append(_frame(figures, feature=counts.feature).insert_column(1, categories))
-    return moves, shares
+    return moves
 
 
 def _frame(figures: dict[str, Array], **constants: str) -> pl.DataFrame:
@@ -100,26 +81,3 @@ def _distances(current: Cdfs, reference: Cdfs, rows: Array, positions: Array | N
         figures = distances.numeric(current, reference, positions)
     comparable = (rows >= 0) & ~np.isnan(current.null_share) & ~np.isnan(reference.null_share)
     return {name: values[comparable] for name, values in (figures | {"row": rows}).items()}
-
-
-def _quantile_shares(daily: Cdfs, baseline: Cdfs) -> Array:
-    """[day, group, quantile]: the share of values up to each of the baseline's `QUANTILES`."""
-    # Low quantiles leave their own bin out and high ones count it, so a constant score shows a move either way.
-    columns = distances.quantile_columns(baseline.cdf, QUANTILES) - (QUANTILES < 0.5)[:, None, None]
-    shares = np.moveaxis(distances.share_up_to(daily.cdf, columns), 0, -1)
-    shares[daily.null_share == 1] = np.nan
-    return shares
-
-
-def _category_shares(daily: Cdfs, baseline: Cdfs, on_other_days: Array, names: list[str]) -> tuple[Array, pl.Series]:
-    """[day, group, category]: the shares of the baseline's commonest values and of new ones. Also each group's names.
-
-    A value is new if no other baseline day had it. The baseline's own days then show how many are new by chance.
-    """
-    each, usual = (np.diff(side.cdf, axis=-1, prepend=0) for side in (daily, baseline))
-    top = np.argsort(-usual.round(9), axis=-1, kind="stable")[..., :TOP_CATEGORIES]
-    shares = np.full((*each.shape[:2], TOP_CATEGORIES + 1), np.nan)
-    occurs = np.take_along_axis(usual, top, -1) > 0
-    shares[..., : top.shape[-1]] = np.where(occurs, np.take_along_axis(each, top, -1), np.nan)
-    shares[..., -1] = (each * (on_other_days < distances.ROUNDING)).sum(axis=-1)
-    return shares, pl.Series([CATEGORY_SEPARATOR.join(names[column] for column in columns) for columns in top[0]])

@@ -8,6 +8,7 @@ import polars as pl
 
 from scorewatch.arrays import Array, run_bounds, sums_before
 from scorewatch.metrics import catalogue, intervals, notes
+from scorewatch.monitor.bands import widened
 from scorewatch.monitor.distributions import Distribution, score_counts
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
@@ -62,7 +63,8 @@ def estimate(scores: Distribution, counts: pl.DataFrame, history: History, days:
         **{"roc_auc": auc, "roc_auc_low": np.maximum(auc - reach, 0), "roc_auc_high": np.minimum(auc + reach, 1)},
         **{"row": rows, "row_weight": row_weight},
     }
-    return [_with_ratios(pl.DataFrame([pl.Series(*column, nan_to_null=True) for column in expected.items()]))]
+    estimates = _with_ratios(pl.DataFrame([pl.Series(*column, nan_to_null=True) for column in expected.items()]))
+    return [widened(estimates, history, days)]
 
 
 def _with_ratios(expected: pl.DataFrame) -> pl.DataFrame:
@@ -93,8 +95,9 @@ def _positive_rates(history: History, days: Array, bins: Array, loaded: pl.DataF
     """
     raw = bool(history.raw[days[0]])
     usable = np.flatnonzero(history.covered & (history.raw == raw))
-    known_by = history.ordinals[days] - max(history.settings.labels.delay_days or 1, 1)
-    stops = np.searchsorted(history.ordinals[usable], known_by, side="right")
+    if not history.has_reference:
+        usable = usable[usable >= history.first_own]  # the scores of a model that this one replaces mean other things
+    stops = history.known_on(days, usable)
     starts = np.maximum(stops - CALIBRATION_DATES, 0)
     usable, starts, stops = usable[starts[0] : stops[-1]], starts - starts[0], stops - starts[0]
     counts = _whole_partitions(history, usable, loaded)

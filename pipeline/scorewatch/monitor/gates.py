@@ -35,6 +35,8 @@ def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.Dat
             raise UsageError(f"A gate names the unknown metric {gate.metric!r}{suggestion(gate.metric, figures)}.")
     partitions = file_set.read("partitions")
     stored = sorted(set(partitions["model"]))
+    latest_date = max(partitions["date"], default=dt.date.min)
+    retired = {model for model, settings in config.models.items() if settings.is_retired(latest_date)}
     mature = {model: _mature_dates(History(file_set.of(model), model, config.of(model))) for model in stored}
 
     def obstacle(models: list[str], date: dt.date | None) -> str | None:
@@ -62,6 +64,8 @@ def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.Dat
     for gate in config.gates:
         models = [gate.model] if gate.model else [model for model in only or stored if model != gate.versus]
         for model in (model for model in models or [""] if not only or model in only):
+            if retired & {model, gate.versus}:
+                continue
             dates = mature.get(model, set()) & mature.get(gate.versus or model, set())
             date = max(dates, default=None)
             asked = {
@@ -75,7 +79,7 @@ def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.Dat
             why_not = obstacle([model, *filter(None, [gate.versus])], date)
             verdicts += (asked | verdict for verdict in _judged(gate, file_set, model, date, why_not))
     if not verdicts:
-        raise UsageError(f"No gate applies to {', '.join(only)}.")
+        raise UsageError(f"No gate applies to {', '.join(only) or 'a model that is not retired'}.")
     return pl.DataFrame(verdicts, schema=VERDICT)
 
 

@@ -9,6 +9,7 @@ import datetime as dt
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,15 +18,18 @@ from msgspec import Struct
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings, TaskKind
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import GROUP, KEYS
+from scorewatch.results.tables import GROUP, KEYS, REFERENCE_TABLES
 
 BASELINE_DATES = 14  # two of each weekday
+REPLACED_DATES = 28  # of a model that another replaces, which the new one is judged against
+REFERENCE_DATE = dt.date.min  # stands for a validation set, which has no date
 # The columns of `metrics` that alert rules and estimates can use.
 FIGURES = (
     *("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage", "threshold"),
     *("n_effective", "n_effective_rarest", "n_effective_valid"),
-    *("positive_rate", "mean_score", "accuracy", "roc_auc", "roc_auc_se"),
+    *("positive_rate", "mean_score", "precision", "recall", "f1", "accuracy", "roc_auc", "roc_auc_se"),
 )
+STORED = ["date", *GROUP, "score_type", "settings", *FIGURES]
 # How far a date's label coverage may fall short of the usual, for the date still to count as fully labelled.
 CHANCE_DEVIATIONS = 5  # standard errors, so that chance alone never holds a date back
 COVERAGE_WOBBLE = 0.15  # of the labelled or the unlabelled share, whichever is smaller: sampling rates vary
@@ -50,11 +54,21 @@ class BaselinePeriod(Struct, frozen=True):
 
 
 class History:
-    """What is stored of one model. `file_set` holds that model's files alone."""
+    """What is stored of one model. `file_set` holds that model's files alone.
 
-    def __init__(self, file_set: FileSet, model: str, settings: Settings) -> None:
-        self.model, self.settings, self._file_set = model, settings, file_set
-        stored = file_set.read("metrics", ["date", *GROUP, "score_type", "settings", *FIGURES])
+    With `before`, the first days are not the model's own but what it is compared with from its first date on: its
+    validation set if that holds one, or else the last dates of the model whose files those are.
+    """
+
+    def __init__(self, file_set: FileSet, model: str, settings: Settings, before: FileSet | None = None) -> None:
+        self.model, self.settings, self._file_set, self._before = model, settings, file_set, before
+        stored = file_set.read("metrics", STORED)
+        self.has_reference = bool(stored.height and settings.drift.reference and before)
+        self.first_own = 0  # the first day that is the model's own
+        if before and stored.height:
+            earlier = self._earlier(before, stored["date"].min())
+            self.first_own, stored = earlier["date"].n_unique(), pl.concat([earlier, stored])
+            self.has_reference &= self.first_own > 0
         slices = pl.Enum(sorted(stored["slice"].unique(), key=lambda name: (name != "all", name)))
         values = pl.Enum(stored["slice_value"].unique().drop_nulls().sort())
         # One integer stands for a date and a group, and sorts as they do. A slice's null group comes first.
@@ -76,6 +90,12 @@ class History:
         self.ordinals = np.array([date.toordinal() for date in self.dates], np.int64)
         self.raw = self.metrics["score_type"].gather(self.whole).to_numpy() == "raw"
 
+    def _earlier(self, before: FileSet, first: Any) -> pl.DataFrame:
+        if self.has_reference:
+            return before.read(REFERENCE_TABLES["metrics"], [pl.lit(REFERENCE_DATE).alias("date"), *STORED[1:]])
+        dates = before.read("metrics", ["date"], where=(pl.col("slice") == "all") & (pl.col("date") < first))["date"]
+        return before.read("metrics", STORED, dates.sort().tail(REPLACED_DATES).to_list())
+
     def figure(self, name: str) -> Array:
         """One of the `FIGURES` for each row, with NaN where it is undefined."""
         return self.metrics[name].to_numpy().astype(float, copy=False)
@@ -93,6 +113,11 @@ class History:
         kinds = self._file_set.task_kinds()
         return [kinds[digest] for digest in made_by]
 
+    def known_on(self, days: Array, labelled: Array) -> Array:
+        """For each of some days: how many of the rising `labelled` days had had the time to get their labels."""
+        known_by = self.ordinals[days] - max(self.settings.labels.delay_days or 1, 1)
+        return np.searchsorted(self.ordinals[labelled], known_by, side="right")
+
     def holds(self, table: str) -> bool:
         """Whether the model has any rows in a table. Asking is far quicker than reading none."""
         return bool(self._file_set.find(table))
@@ -100,8 +125,13 @@ class History:
     def read(
         self, table: str, columns: Sequence[str | pl.Expr], days: Array | Sequence[int], where: pl.Expr | None = None
     ) -> pl.DataFrame:
-        """Some days of another table, with the `row` that each belongs to in place of its date and group."""
-        frame = self._file_set.read(table, [self._key, *columns], [self.dates[day] for day in days], where)
+        """Some rising days of another table, with the `row` that each belongs to in place of its date and group."""
+        selected, dates = [self._key, *columns], [self.dates[day] for day in days]
+        earlier = [date for date in dates if date < self.dates[self.first_own]] if table in REFERENCE_TABLES else []
+        frame = self._file_set.read(table, selected, dates[len(earlier) :], where)
+        if earlier and self._before:
+            source = REFERENCE_TABLES[table] if self.has_reference else table
+            frame = pl.concat([self._before.read(source, selected, earlier, where), frame])
         # A group's bins are stored together, so each run of equal keys is looked up once.
         runs = frame.drop_in_place("key").rle().struct.unnest()
         rows = np.searchsorted(self._keys, runs["value"].to_numpy()).astype(np.int32)
@@ -116,14 +146,17 @@ class History:
         """A new one opens at each accepted new normal, and where scores change their scale."""
         accepted = np.searchsorted(self.ordinals, [date.toordinal() for date in self.settings.alerts.new_normal])
         rescaled = np.flatnonzero(np.diff(self.raw)) + 1
-        bounds = sorted({0, len(self.dates), *accepted.tolist(), *rescaled.tolist()})
+        bounds = sorted({0, len(self.dates), *accepted[accepted > self.first_own].tolist(), *rescaled.tolist()})
         return [self._period(np.arange(start, stop)) for start, stop in itertools.pairwise(bounds)]
 
     def _period(self, days: Array) -> BaselinePeriod:
         """The configured baseline holds for the periods up to it. Later ones take their own first dates."""
         chosen, labelled = self.settings.drift.baseline, self.overall("n") > 0
+        labelled[: self.first_own] = False
         baseline, with_labels = days[:BASELINE_DATES], days[labelled[days]][:BASELINE_DATES]
-        if chosen:
+        if days[0] < self.first_own:
+            baseline = days[days < self.first_own]
+        elif chosen:
             inside = days[[chosen.first <= self.dates[day] <= chosen.last for day in days]]
             if labelled[inside].any() or self.dates[days[-1]] < chosen.first:
                 baseline, with_labels = inside, inside[labelled[inside]]
@@ -153,7 +186,11 @@ class History:
         steady = _upper_quartile(days_before) - coverage <= harmless + chance
         wobble = COVERAGE_WOBBLE * np.minimum(usual, 1 - usual)
         tolerated = np.maximum(wobble, np.where(steady, STEADY_ALLOWANCE, 1) * harmless)
-        return np.where(n > 0, coverage >= usual - chance - tolerated, False)
+        covered = np.where(n > 0, coverage >= usual - chance - tolerated, False)
+        if self.first_own:
+            earlier = slice(self.first_own)
+            covered[earlier] = (n[earlier] > 0) & (coverage[earlier] >= 0.9 * _upper_quartile(coverage[earlier]))
+        return covered
 
     @cached_property
     def mature(self) -> Array:

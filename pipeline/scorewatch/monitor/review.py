@@ -1,4 +1,4 @@
-"""Bring one model's drift, estimates and alerts up to date with its stored results."""
+"""Bring one model's drift, estimates, alerts and incidents up to date with its stored results."""
 
 import datetime as dt
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ import polars as pl
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
 from scorewatch.monitor import arrivals, distributions, drift, estimates, tracking
+from scorewatch.monitor.detection import detect
+from scorewatch.monitor.episodes import Ending
 from scorewatch.monitor.history import BaselinePeriod, History
-from scorewatch.monitor.incidents import Alert, judge
-from scorewatch.monitor.rules import RULES, Panel
+from scorewatch.monitor.incidents import Incident
+from scorewatch.monitor.profiles import Profiles, profile
+from scorewatch.monitor.unwatched import mistakes
 from scorewatch.results.files import FileSet
-from scorewatch.results.tables import TABLES
 
 BLOCK_ROWS = 30_000  # days are worked on in blocks of about this many rows of `metrics`, to bound memory
-DERIVED = ("drift", "estimates", "_shares")
+NEWS_DAYS = 14  # an incident that ended this long before the last review, and any labels were in, is history
+DERIVED = ("drift", "estimates", "_profiles")
 
 
 class Review(msgspec.Struct, frozen=True):
@@ -31,52 +34,112 @@ class Review(msgspec.Struct, frozen=True):
     failures: dict[dt.date, str]
     expected_until: dt.date  # predictions should have come for dates up to this
     longest_label_delay: int | None
+    seen_until: dt.date | None = None  # its latest date when it was last reviewed
+    retired: dt.date | None = None  # once that date has come
+    is_upgrade: bool = False  # whether it was last reviewed by a release that had no incidents
+    replaced: FileSet | None = None  # the files of the model that this one replaces
 
 
 class Reviewed(NamedTuple):
-    """What a review found that is worth telling. The frames hold rows of `alerts`."""
+    """What a review found that is worth telling."""
 
-    new_incidents: pl.DataFrame  # the latest row of each that was not there before
-    still_open: pl.DataFrame  # of those
-    blind_spots: list[str]  # what is configured but cannot raise an alert
+    raised: pl.DataFrame  # of each incident that is new or has become more severe: its worst row of `alerts`
+    news: list[tracking.Row]  # those of them that are not history, as rows of `incidents`
+    ended: list[tracking.Row]  # the incidents that were open and no longer are
+    mistakes: list[str]  # what the config compares with, and is not there
 
 
 def review(file_set: FileSet, spec: Review) -> Reviewed:
-    """Rewrite the `DERIVED` tables and `alerts` in one model's files, as far as they are out of date."""
-    history = History(file_set, spec.model, spec.settings)
-    shares = _update(history, spec.changed_since, file_set)
-    before, now = file_set.read("alerts"), _alerts(history, shares, spec)
-    new = still_open = now.clear()
-    if not now.equals(before):
-        file_set.replace("alerts", now, spec.model)
-        new = tracking.new_incidents(before, now)
-        still_open = new.filter(tracking.is_open(history))
-    return Reviewed(new, still_open, _blind_spots(history, shares))
+    """Rewrite the `DERIVED` tables, `alerts` and `incidents` in one model's files, as far as they are out of date."""
+    history = history_of(file_set, spec.model, spec.settings, spec.replaced)
+    before = tracking.stored_incidents(file_set)
+    alerts, incidents = _tables(history, file_set, spec, before, file_set)
+    file_set.files = [file for file in file_set.files if file.table != "_shares"]
+    if spec.is_upgrade or not incidents.equals(before) or not alerts.equals(file_set.read("alerts")):
+        file_set.replace("alerts", alerts, spec.model)
+        file_set.replace("incidents", incidents, spec.model)
+    raised, ended = tracking.changes(before, incidents)
+    news = [row for row in raised if _is_news(row, spec)]
+    if spec.is_upgrade:
+        raised = news = tracking.untold(raised, before, spec.seen_until)
+    worst = {(row["incident"], row["worst_date"]) for row in raised}
+    is_worst = pl.Series([key in worst for key in zip(alerts["incident"], alerts["date"])], dtype=pl.Boolean)
+    return Reviewed(alerts.filter(is_worst), news, ended, mistakes(history) if history.dates else [])
+
+
+def _is_news(incident: tracking.Row, spec: Review) -> bool:
+    """A first run may span years, and new settings may find old incidents. What ended long ago is not sent."""
+    if not incident["ended"]:
+        return True
+    delay = max(spec.settings.labels.delay_days or 0, spec.longest_label_delay or 0)
+    return spec.seen_until is not None and (spec.seen_until - incident["ended"]).days <= NEWS_DAYS + delay
 
 
 def replay(file_set: FileSet, spec: Review) -> pl.DataFrame:
     """The rows of `alerts` that `review` would store. Nothing is written."""
-    history = History(file_set, spec.model, spec.settings)
-    return _alerts(history, _update(history, spec.changed_since, None), spec)
+    history = history_of(file_set, spec.model, spec.settings, spec.replaced)
+    return _tables(history, file_set, spec, tracking.stored_incidents(file_set), None)[0]
 
 
-def _update(history: History, changed_since: dt.date | None, target: FileSet | None) -> dict[str, pl.DataFrame]:
-    """Derive the stale days again, and store them in `target` if there is one. Returns each feature's `_shares`."""
+def history_of(file_set: FileSet, model: str, settings: Settings, replaced: FileSet | None) -> History:
+    """A model's history as alerts see it: after its validation set, or else the model that it replaces."""
+    return History(file_set, model, settings, file_set if settings.drift.reference else replaced)
+
+
+def _tables(
+    history: History, file_set: FileSet, spec: Review, before: pl.DataFrame, target: FileSet | None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    acknowledged = file_set.read("_acknowledged")
+    found = [
+        *arrivals.as_incidents(arrivals.failures(spec.model, spec.failures)),
+        *arrivals.as_incidents(arrivals.missing_dates(spec.model, spec.present, spec.expected_until), spec.present),
+    ]
+    if history.dates:
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            profiles = _update(history, spec.changed_since, target)
+            labelled = [date for date, covered in zip(history.dates, history.covered) if covered]
+            found += arrivals.as_incidents(arrivals.missing_labels(history, spec.longest_label_delay), labelled)
+            found += detect(history, profiles, acknowledged)
+    if spec.retired:
+        found = list(_until(spec.retired, found))
+    if spec.settings.alerts.mute:
+        found = [incident.muted(spec.settings.alerts.mute) for incident in found]
+    return tracking.as_tables(spec.model, found, before, acknowledged)
+
+
+def _until(retired: dt.date, incidents: list[Incident]) -> Iterator[Incident]:
+    """What is left of the incidents of a model that is retired. None is open."""
+    for incident in incidents:
+        alerts = [alert for alert in incident.alerts if alert.date < retired]
+        if alerts and incident.ended and incident.ended <= retired:
+            yield incident
+        elif alerts:
+            yield Incident(alerts, incident.worst if incident.worst in alerts else alerts[-1], retired, Ending.RETIRED)
+
+
+def _update(history: History, changed_since: dt.date | None, target: FileSet | None) -> Profiles:
+    """Derive the stale days again, and store them in `target` if there is one."""
     stale = list(_stale_blocks(history, changed_since)) if changed_since else []
-    stale_days = {day for _, days in stale for day in days.tolist()}
-    current = [day for day in range(len(history.dates)) if day not in stale_days]
-    shares = [history.read("_shares", drift.SHARE_COLUMNS, current)] if current else []
-    if target:
+    is_stale = np.zeros(len(history.dates), bool)
+    for _, days in stale:
+        is_stale[days] = True
+    if target and is_stale.all():
+        target.files = [file for file in target.files if file.table not in DERIVED]
+    elif target:
         for table in DERIVED:
-            target.drop(table, [history.dates[day] for day in stale_days])
+            target.drop(table, [history.dates[day] for day in np.flatnonzero(is_stale)])
+    fresh: list[pl.DataFrame] = []
     for period, days in stale:
-        tables = _derive(history, period, days)
-        shares += tables["_shares"]
+        tables = _derive(history, period, days, only_profiles=target is None)
+        # The profiles of a long backfill are read back feature by feature, which keeps memory bounded.
+        if target and len(stale) > 1:
+            is_stale[days] = False
+        else:
+            fresh += tables["_profiles"]
         for table, frames in tables.items():
             if target and frames:
                 target.add(table, history.with_keys(pl.concat(frames)), history.model)
-    by_feature = pl.concat(shares).partition_by("feature", as_dict=True) if shares else {}
-    return {str(feature): part for (feature,), part in sorted(by_feature.items())}
+    return Profiles(history, np.flatnonzero(~is_stale), fresh)
 
 
 def _stale_blocks(history: History, changed_since: dt.date) -> Iterator[tuple[BaselinePeriod, Array]]:
@@ -93,55 +156,25 @@ def _stale_blocks(history: History, changed_since: dt.date) -> Iterator[tuple[Ba
             yield period, part
 
 
-def _derive(history: History, period: BaselinePeriod, days: Array) -> dict[str, list[pl.DataFrame]]:
+def _derive(
+    history: History, period: BaselinePeriod, days: Array, only_profiles: bool
+) -> dict[str, list[pl.DataFrame]]:
     """The rows of each `DERIVED` table for one block of days, with `row` in place of their keys."""
     needed = drift.days_needed(history, period, days)
+    own = days[:0] if only_profiles else days[days >= history.first_own]
     tables: dict[str, list[pl.DataFrame]] = {table: [] for table in DERIVED}
     found = list(distributions.of_features(history, needed))
     counts = distributions.score_counts(history, needed)
     if counts.height:  # several classes have none: their confidence is counted as a feature
         scores = distributions.of_score(counts, bool(history.raw[days[0]]))
         found.insert(0, scores)
-        tables["estimates"] += estimates.estimate(scores, counts, history, days)
+        if len(own):
+            tables["estimates"] += estimates.estimate(scores, counts, history, own)
     del counts  # the longest table of all, and drift has no more need of it
+    # Slices are not judged while the baseline is taking shape, so their profiles can wait.
+    profiled = (history.day >= days[0]) & (history.day <= days[-1]) & (period.complete | (history.group == 0))
     for distribution in found:
-        distances, shares = drift.measure(distribution, history, period, days)
-        tables["drift"] += distances
-        tables["_shares"] += shares
+        if len(own):
+            tables["drift"] += drift.measure(distribution, history, period, own, needed)
+        tables["_profiles"].append(profile(distribution, history, profiled, period.baseline))
     return tables
-
-
-def _alerts(history: History, shares: dict[str, pl.DataFrame], spec: Review) -> pl.DataFrame:
-    """All the model's rows of `alerts`, from its first date on."""
-    found: list[Alert] = [
-        *arrivals.failures(spec.model, spec.failures),
-        *arrivals.missing_dates(spec.model, spec.present, spec.expected_until),
-    ]
-    chance = spec.settings.alerts.false_alert_rate / len(RULES)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if history.dates:
-            found += arrivals.missing_labels(history, spec.longest_label_delay)
-        for panel in (Panel(history, period, shares) for period in history.periods if period.complete):
-            for rule in RULES:
-                for signal in rule(panel):
-                    found += judge(signal, panel, chance)
-    found.sort(key=lambda alert: (alert.date, alert.kind, alert.metric, alert.slice, alert.slice_value or ""))
-    return TABLES["alerts"].frame([{"model": spec.model, **alert._asdict()} for alert in found]).fill_nan(None)
-
-
-def _blind_spots(history: History, shares: dict[str, pl.DataFrame]) -> list[str]:
-    if not history.dates:
-        return []
-    period, chosen = history.periods[-1], history.settings.drift.baseline
-    if chosen and not any(chosen.first <= date <= chosen.last for date in history.dates):
-        spots = [f"its baseline, {chosen.first} to {chosen.last}, holds none of its dates"]
-    else:
-        latest, usual = (history.group[np.isin(history.day, days)] for days in (period.days[-1:], period.baseline))
-        lacking = latest[~np.isin(history.slicing[latest], history.slicing[usual])]
-        names = set(history.groups["slice"].gather(lacking).to_list())
-        spots = [f"its baseline lacks the slice {name!r}" for name in sorted(names)]
-    if period.complete:
-        for name in history.settings.drift.features:
-            if name not in shares or history.day[shares[name]["row"].to_numpy()].min() > period.baseline[-1]:
-                spots.append(f"its baseline lacks the feature {name!r}")
-    return spots

@@ -1,47 +1,133 @@
-"""Follow incidents across dates and runs: which are new, and which are still open.
-
-An incident is the rows of `alerts` that share a subject (the `INCIDENT` columns) and a `since` date.
-"""
+"""Follow incidents from run to run: give each its id, and tell which are new and which have ended."""
 
 import datetime as dt
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
-from scorewatch.monitor.history import History
-from scorewatch.monitor.incidents import QUIET_DATES
-from scorewatch.results.tables import GROUP
+from scorewatch.config.alerting import Severity
+from scorewatch.config.settings import digest
+from scorewatch.monitor.episodes import QUIET_DATES, Ending
+from scorewatch.monitor.incidents import DAY, Incident
+from scorewatch.results.files import FileSet
+from scorewatch.results.tables import GROUP, TABLES
 
-INCIDENT = ["model", "kind", "metric", *GROUP]
+SUBJECT = ["model", "kind", "metric", *GROUP]
+ID_LENGTH = 10  # hexadecimal digits: short enough to type, and two alike among 10,000 incidents once in 20,000 stores
+Row = dict[str, Any]
+
+
+class Changes(NamedTuple):
+    """How a review changed one model's incidents. Notices and acknowledged incidents are left out."""
+
+    raised: list[Row]  # rows of `incidents` that are new, or more severe than they were
+    ended: list[Row]  # that were open, and now have ended or are gone
 
 
 def incidents_of(alerts: pl.DataFrame) -> pl.DataFrame:
     """The last row of each incident, in order of that row's date."""
-    latest = alerts.group_by(*INCIDENT, "since", maintain_order=True).last()
+    latest = alerts.group_by(*SUBJECT, "since", maintain_order=True).last()
     return latest.select(alerts.columns).sort("date", maintain_order=True)
 
 
-def new_incidents(before: pl.DataFrame, now: pl.DataFrame) -> pl.DataFrame:
-    """The incidents of `now` that `before` lacks. One whose start merely moved, as dates were restated, is not new."""
-    incidents = incidents_of(now)
-    slack = pl.when(pl.col("metric") == "missing_date").then(0).otherwise(QUIET_DATES)
-    earlier = incidents.join(before.select(*INCIDENT, raised="date"), on=INCIDENT, nulls_equal=True)
-    known = earlier.filter(pl.col("raised").is_between(pl.col("since") - pl.duration(days=slack), pl.col("date")))
-    return incidents.join(known, on=[*INCIDENT, "since"], how="anti", nulls_equal=True, maintain_order="left")
+def stored_incidents(file_set: FileSet) -> pl.DataFrame:
+    """One model's rows of `incidents`. Up to format 2 only `alerts` was stored, so until a run they come from that."""
+    if file_set.find("incidents") or not file_set.find("alerts"):
+        return file_set.read("incidents")
+    dates = file_set.read("metrics", ["date"], where=pl.col("slice") == "all")["date"].sort().to_list()
+    rows = incidents_of(with_severities(file_set.read("alerts"))).to_dicts()
+    for row in rows:
+        later = [date for date in dates if date > row["date"]]
+        row |= {"worst_date": row["date"], "acknowledged": False, "ended": None, "ending": None}
+        if len(later) >= QUIET_DATES:
+            row |= {"ended": later[0], "ending": Ending.RECOVERED}
+    return TABLES["incidents"].frame(rows)
 
 
-def is_open(history: History) -> pl.Expr:
-    """Whether an alert is among the last few dates on which its kind can be judged."""
-    if not history.dates:
-        return pl.lit(True)
-    recent = history.dates[-QUIET_DATES:][0]
-    mature = [date for date, is_mature in zip(history.dates, history.mature) if is_mature]
-    recent_mature = min(mature[-QUIET_DATES:], default=dt.date.min)
-    label_wait = pl.duration(days=history.settings.labels.delay_days or PATIENCE_DAYS_FOR_A_TABLE)
-    return (
-        pl.when(kind="performance")
-        .then(pl.col("date") >= recent_mature)
-        .when(metric="label_coverage")
-        .then(pl.col("date") + label_wait >= recent)
-        .otherwise(pl.col("date") >= recent)
-    )
+def with_severities(alerts: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `alerts`, with a severity and an incident for those that were stored before there were any."""
+    if not alerts["incident"].null_count():
+        return alerts
+    broken = pl.col("metric").is_in(["missing_date", "failed"])
+    severity = pl.when(broken).then(pl.lit(Severity.CRITICAL.value)).otherwise(pl.lit(Severity.WARNING.value))
+    ids = pl.Series([_id_of(row) for row in alerts.iter_rows(named=True)])
+    return alerts.with_columns(pl.col("severity").fill_null(severity), pl.col("incident").fill_null(ids))
+
+
+def _id_of(row: Row) -> str:
+    return digest(*(row[key] for key in SUBJECT), row["since"])[:ID_LENGTH]
+
+
+def as_tables(
+    model: str, incidents: list[Incident], before: pl.DataFrame, acknowledged: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The model's rows of `alerts` and of `incidents`. `before` holds the latter as they were."""
+    rows = [
+        {"model": model, **one.worst._asdict(), "worst_date": one.worst.date, "ended": one.ended, "ending": one.ending}
+        for one in incidents
+    ]
+    _give_ids(rows, before)
+    alerts = []
+    for row, incident in zip(rows, incidents):
+        row["acknowledged"] = row["incident"] in acknowledged["incident"]
+        alerts += [{"model": model, **alert._asdict(), "incident": row["incident"]} for alert in incident.alerts]
+    alerts.sort(key=lambda row: (row["date"], row["kind"], row["metric"], row["slice"], row["slice_value"] or ""))
+    rows.sort(key=lambda row: (row["since"], row["incident"]))
+    return _frame("alerts", alerts), _frame("incidents", rows)
+
+
+def _frame(table: str, rows: list[Row]) -> pl.DataFrame:
+    return TABLES[table].frame(rows).fill_nan(None) if rows else TABLES[table].frame()
+
+
+def _give_ids(rows: list[Row], before: pl.DataFrame) -> None:
+    """An id is a digest of the subject and `since`. An incident whose start moved in a restatement keeps its id."""
+    earlier = defaultdict(list)
+    for old in before.iter_rows(named=True):
+        earlier[tuple(old[key] for key in SUBJECT)].append(old)
+    taken = set()
+    for is_match in (lambda old, row: old["since"] == row["since"], _overlap):
+        for row in rows:
+            for old in earlier[tuple(row[key] for key in SUBJECT)]:
+                if "incident" not in row and old["incident"] not in taken and is_match(old, row):
+                    row["incident"] = old["incident"]
+                    taken.add(old["incident"])
+    for row in rows:
+        if "incident" not in row:
+            new = _id_of(row)
+            while new in taken:
+                new = digest(new)[:ID_LENGTH]
+            row["incident"] = new
+            taken.add(new)
+
+
+def _overlap(old: Row, new: Row) -> bool:
+    slack = dt.timedelta(0 if new["metric"] == "missing_date" else QUIET_DATES)
+    return all(not one["ended"] or other["since"] < one["ended"] + slack for one, other in ((old, new), (new, old)))
+
+
+def changes(before: pl.DataFrame, now: pl.DataFrame) -> Changes:
+    """What is worth telling of the difference between two versions of a model's rows of `incidents`."""
+    earlier, later = ({row["incident"]: row for row in frame.iter_rows(named=True)} for frame in (before, now))
+    raised, ended = [], []
+    for name, row in later.items():
+        was = Severity(earlier[name]["severity"]) if name in earlier else Severity.NOTICE
+        if Severity(row["severity"]).rank > was.rank and not row["acknowledged"]:
+            raised.append(row)
+    for name, old in earlier.items():
+        row = later.get(name, old | {"ended": old["worst_date"] + DAY, "ending": Ending.WITHDRAWN})
+        if row["ended"] and not old["ended"]:
+            ended.append(row)
+    return Changes(raised, ended)
+
+
+def untold(raised: list[Row], before: pl.DataFrame, seen_until: dt.date | None) -> list[Row]:
+    """After an upgrade: the incidents that the earlier release cannot have told of, under any group or severity."""
+    earlier, found = before.to_dicts(), []
+    for row in raised:
+        is_later = row["since"] > (seen_until or dt.date.max) and row["incident"] not in before["incident"]
+        was_told = any(old["kind"] == row["kind"] and _overlap(old, row) for old in earlier)
+        if is_later or not (row["ended"] or was_told):
+            found.append(row)
+    return found

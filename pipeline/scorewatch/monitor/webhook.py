@@ -15,6 +15,8 @@ from typing import Any
 import polars as pl
 
 from scorewatch.config.settings import Config
+from scorewatch.monitor.retry_after import Pauses, seconds_asked
+from scorewatch.monitor.sending import Failure
 from scorewatch.results.files import FileSet
 
 log = logging.getLogger(__name__)
@@ -41,14 +43,19 @@ def deliver(file_set: FileSet, config: Config) -> bool:
         settings = config.of(model).alerts
         if settings.webhook:
             by_hook[settings.webhook, settings.webhook_timeout].append(model)
-    started, posts, undelivered = time.monotonic(), [], []
+    if not outbox.height:
+        return False
+    started, posts, undelivered, pauses = time.monotonic(), [], [], Pauses(file_set)
     for (hook, timeout), models in by_hook.items():
         rows = outbox.filter(pl.col("model").is_in(models)).sort("date", descending=True, maintain_order=True)
         body = _body([json.loads(alert) for alert in rows["alert"]])
-        posts.append((timeout, models, rows.height, _start_post(os.path.expandvars(hook), body, timeout)))
-    for timeout, models, count, post in sorted(posts, key=lambda post: post[0]):
+        post = None if pauses.problem(hook) else _start_post(os.path.expandvars(hook), body, timeout)
+        posts.append((timeout, hook, models, rows.height, post))
+    for timeout, hook, models, count, post in sorted(posts, key=lambda post: post[0]):
         try:
-            problem = post.result(started + timeout - time.monotonic())
+            failure = post.result(started + timeout - time.monotonic()) if post else None
+            pauses.note(hook, failure.retry_after if failure else None)
+            problem = failure.problem if failure else pauses.problem(hook)
         except TimeoutError:
             problem = f"it did not answer within webhook_timeout, {timeout:g} s"
         if problem:
@@ -57,23 +64,23 @@ def deliver(file_set: FileSet, config: Config) -> bool:
     left = outbox.filter(pl.col("model").is_in(undelivered))
     if left.height < outbox.height:
         file_set.replace("_outbox", left)
-    return left.height < outbox.height
+    return pauses.save() or left.height < outbox.height
 
 
-def _start_post(address: str, body: bytes, timeout: float) -> Future[str | None]:
+def _start_post(address: str, body: bytes, timeout: float) -> Future[Failure | None]:
     """A socket's timeout starts anew with each byte, and leaves out the name's look-up.
 
     So the post has a thread of its own, which the run can stop waiting for. An executor's would hold up the exit.
     """
-    outcome = Future[str | None]()
+    outcome = Future[Failure | None]()
     threading.Thread(target=lambda: outcome.set_result(_post(address, body, timeout)), daemon=True).start()
     return outcome
 
 
-def _post(address: str, body: bytes, timeout: float) -> str | None:
+def _post(address: str, body: bytes, timeout: float) -> Failure | None:
     """What went wrong, in words that leave out the address: it is a secret."""
     if not address.startswith(("http://", "https://")):
-        return "its address is not http(s), or the variable that should hold it is not set"
+        return Failure("its address is not http(s), or the variable that should hold it is not set")
     # No redirect handler: a redirected POST would become a GET that drops the alerts and still succeeds.
     opener = urllib.request.OpenerDirector()
     for handler in (urllib.request.ProxyHandler(), urllib.request.HTTPHandler(), urllib.request.HTTPSHandler()):
@@ -81,11 +88,13 @@ def _post(address: str, body: bytes, timeout: float) -> str | None:
     try:
         request = urllib.request.Request(address, body, {"Content-Type": "application/json"})
         with opener.open(request, timeout=timeout) as reply:
-            return None if 200 <= reply.status < 300 else f"it answered {reply.status}"
+            if 200 <= reply.status < 300:
+                return None
+            return Failure(f"it answered {reply.status}", seconds_asked(reply.headers["Retry-After"]))
     except urllib.error.URLError as error:
-        return getattr(error.reason, "strerror", None) or type(error.reason).__name__
+        return Failure(getattr(error.reason, "strerror", None) or type(error.reason).__name__)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        return type(error).__name__
+        return Failure(type(error).__name__)
 
 
 def _body(alerts: list[dict[str, Any]]) -> bytes:

@@ -12,7 +12,7 @@ from scorewatch.errors import ScorewatchError
 from scorewatch.job.plan import Selection
 from scorewatch.monitor.explain import EXPLAINABLE, explain
 from scorewatch.monitor.history import History
-from scorewatch.monitor.tracking import incidents_of, is_open
+from scorewatch.monitor.tracking import stored_incidents, with_severities
 from scorewatch.report import counts
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import ESTIMATED, GROUP
@@ -55,9 +55,16 @@ class ModelContent:
         self.mature = [bool(history.mature[day]) for day in shown]
         if len(shown) < len(chosen):
             self.left_out.append(f"{len(chosen) - len(shown):,} earlier dates")
-        self.alerts = file_set.read("alerts").filter(selection.condition())
-        incidents = incidents_of(self.alerts).with_columns(open=is_open(history))
-        open_first = incidents.sort("open", "date", descending=True, maintain_order=True)
+        # Notices are never sent, so they mark no chart and need no attention.
+        alerts = with_severities(file_set.read("alerts").filter(selection.condition()))
+        self.alerts = alerts.filter(pl.col("severity") != "notice")
+        last_dates = alerts.group_by("incident").agg(pl.max("date"))
+        incidents = stored_incidents(file_set).join(last_dates, on="incident", maintain_order="left")
+        needs_attention = pl.col("ended").is_null() & ~pl.col("acknowledged") & (pl.col("severity") != "notice")
+        incidents = incidents.with_columns(open=needs_attention & (not settings.is_retired()))
+        open_first = incidents.sort(
+            "open", pl.col("severity") != "notice", "date", descending=True, maintain_order=True
+        )
         self.incidents = open_first.head(LISTED_INCIDENTS).to_dicts()
         metrics = file_set.read("metrics", dates=self.dates)
         self.groups = self._groups(metrics)
@@ -100,6 +107,7 @@ class ModelContent:
         return {
             "name": self.model,
             "headline": headline,
+            "retired": self.settings.is_retired(),
             "last_date": self.dates[-1] if self.dates else None,
             "coverage": whole.tail(COVERAGE_DATES).select(pl.sum("n") / (pl.sum("n") + pl.sum("n_unlabelled"))).item(),
             "latest": {name: values[0] if values else None for name, values in columns(latest).items()},

@@ -13,7 +13,7 @@ import polars as pl
 from scorewatch.errors import StoreError
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.results.files import REPAIR, FileSet
-from scorewatch.results.schema import COUNT, DATE, FLAG, NUMBER, SHORT_HASH, SMALL_COUNT, TEXT, TIME
+from scorewatch.results.schema import COUNT, DATE, FLAG, NUMBER, SHORT_HASH, SHORT_NUMBER, SMALL_COUNT, TEXT, TIME
 from scorewatch.results.tables import PUBLIC, TABLES
 
 SQL_TYPES = {
@@ -25,6 +25,7 @@ SQL_TYPES = {
     TIME: "timestamp",
     SMALL_COUNT: "smallint",
     SHORT_HASH: "integer",
+    SHORT_NUMBER: "float",
 }
 
 

@@ -188,7 +188,8 @@ class FileSet(Struct):
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
         content = memoryview(written.getvalue())
         self.folder.write(path, content)
-        dates: Any = (None, None) if model is None else (rows["date"].min(), rows["date"].max())
+        undated = model is None or "date" not in TABLES[table].columns
+        dates: Any = (None, None) if undated else (rows["date"].min(), rows["date"].max())
         self.files.append(StoredFile(table, path, len(content), rows.height, model, dates[0], dates[1], span, origin))
 
     def replace(self, table: str, rows: pl.DataFrame, model: str | None = None) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 Columns = dict[str, tuple[pl.DataType, str]]  # each one's type and meaning
 TEXT, COUNT, NUMBER, DATE, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean()
-TIME, SMALL_COUNT, SHORT_HASH = pl.Datetime("us"), pl.Int16(), pl.Int32()
+TIME, SMALL_COUNT, SHORT_HASH, SHORT_NUMBER = pl.Datetime("us"), pl.Int16(), pl.Int32(), pl.Float32()
 
 
 class Table(Struct, frozen=True, dict=True):

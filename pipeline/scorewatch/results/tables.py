@@ -3,6 +3,7 @@
 import polars as pl
 
 from scorewatch.metrics.catalogue import FORMULAS, METRICS
+from scorewatch.results.alert_tables import ALERT_TABLES
 from scorewatch.results.schema import COUNT, DATE, FLAG, NUMBER, SHORT_HASH, SMALL_COUNT, TEXT, TIME, Columns, Table
 
 GROUP = ["slice", "slice_value"]
@@ -76,7 +77,6 @@ _METRICS: Columns = {
 }
 _OLD_IDS = _state(number=COUNT, text=TEXT, key=COUNT, check=SHORT_HASH, hasher=TEXT)
 _LABEL = _state(model=TEXT, label=TEXT, at=TIME)
-SHARES = [f"share_{number}" for number in range(8)]
 ESTIMATED = ("roc_auc", "precision", "recall", "f1", "accuracy")
 
 # A name that starts with an underscore is working state, and is not shown to readers.
@@ -84,6 +84,10 @@ TABLES = {
     "metrics": Table("Every metric for each model, date and group.", _METRICS),
     "metrics_weekly": Table("The same from each week's pooled rows; `date` is the Monday.", _METRICS),
     "metrics_monthly": Table("The same from each month's pooled rows; `date` is the 1st.", _METRICS),
+    "reference_metrics": Table(
+        "The same for each model's `[drift] reference`, which has no date.",
+        {name: column for name, column in _METRICS.items() if name != "date"},
+    ),
     "threshold_metrics": Table(
         "Exact counts and ratios at each of the configured `thresholds`.",
         _KEYS | _COUNTS | _metrics(*FORMULAS, "cost") | _NOTE,
@@ -162,18 +166,7 @@ TABLES = {
             **_NOTE,
         },
     ),
-    "alerts": Table(
-        "One row on each date that an alert holds.",
-        {
-            **_KEYS,
-            "kind": (TEXT, "'performance', 'drift' or 'data'."),
-            "metric": (TEXT, "What changed."),
-            "value": (NUMBER, "What was seen."),
-            "expected": (NUMBER, "What the baseline led us to expect."),
-            "since": (DATE, "The date on which this incident was first raised."),
-            "message": (TEXT, "What, where, how much and since when."),
-        },
-    ),
+    **ALERT_TABLES,
     "partitions": Table(
         "The state of each model and date.",
         {
@@ -218,7 +211,7 @@ TABLES = {
             "n_rows": (COUNT, "Rows in the computed partitions."),
             "new_alerts": (COUNT, "Incidents that it was the first to raise."),
             "version": (TEXT, "The version of scorewatch."),
-            "config": (TEXT, "The config as JSON, without the webhook."),
+            "config": (TEXT, "The config as JSON, without the webhook and `notify`."),
         },
     ),
     "settings": Table(
@@ -243,7 +236,8 @@ TABLES = {
     "_models": Table(
         "How far each model has been reviewed: see `ModelRecord`.",
         _state(model=TEXT, baseline_digest=TEXT, alerts_digest=TEXT, changed_since=DATE)
-        | _state(latest_date=DATE, latest_arrived_at=TIME, days_behind=COUNT, relabelled_since=DATE),
+        | _state(latest_date=DATE, latest_arrived_at=TIME, days_behind=COUNT, relabelled_since=DATE)
+        | _state(reference_digest=TEXT),
     ),
     "_eroded": Table("Up to format 2: the partitions that had lost input.", _PARTITION),
     "_ids": Table("Up to format 2: the ids of each date.", _PARTITION | _OLD_IDS),
@@ -258,14 +252,15 @@ TABLES = {
         _state(key=COUNT, check=SHORT_HASH) | _LABEL,
         never_null=("key", "check"),
     ),
-    "_shares": Table(
-        "The share of each group's rows at the baseline's quantiles, which is what drift alerts watch.",
-        _KEYS
-        | {"feature": (TEXT, ""), "size": (NUMBER, ""), "categories": (TEXT, "")}
-        | dict.fromkeys(SHARES, (NUMBER, "")),
-    ),
     "_outbox": Table("Alerts that the webhook has yet to accept.", _PARTITION | {"alert": (TEXT, "")}),
 }
+# Where each table's rows for a model's validation set go. The two long ones keep a `date`, which is 0001-01-01.
+REFERENCE_TABLES = {
+    "metrics": "reference_metrics",
+    "score_counts": "_reference_scores",
+    "feature_counts": "_reference_features",
+}
+TABLES |= {"_reference_scores": TABLES["score_counts"], "_reference_features": TABLES["feature_counts"]}
 # What evaluating a date yields. When a date is computed again, its rows in these tables are replaced.
 FROM_FEATURES = ("feature_counts", "_id_index", "_ids")  # of those, the ones that stand when only labels change
 DAILY = ("metrics", "threshold_metrics", "class_metrics", "confusion", "score_counts", *FROM_FEATURES)

@@ -1,7 +1,7 @@
 // Every model at a glance, worst first.
 
 const worstFirst = [...FLEET.models].sort((a, b) =>
-  b.open.length - a.open.length || (a.latest[a.headline] ?? 0) - (b.latest[b.headline] ?? 0));
+  a.retired - b.retired || b.open.length - a.open.length || (a.latest[a.headline] ?? 0) - (b.latest[b.headline] ?? 0));
 
 function sparkline(values) {
   const known = values.filter(defined);
@@ -23,7 +23,7 @@ function showFleet(view) {
   const who = needy.length === 1 ? `${needy[0].name} needs` : `${needy.length} of ${total} models need`;
   $("verdict").textContent = needy.length ? `⚠ ${who} attention` : `✓ No open alerts for ${all}`;
   $("verdict").className = needy.length ? "alarm" : "";
-  const alerts = ({ open }) => !open.length ? "None"
+  const alerts = ({ open, retired }) => !open.length ? (retired ? "Retired" : "None")
     : el("span", { class: "alarm" }, `⚠ ${open.length} open: ${[...new Set(open.map((alert) => alert.kind))].join(", ")}`);
   const latest = (model) => model.latest;
   table($("fleet"), [

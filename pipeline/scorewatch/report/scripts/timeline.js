@@ -60,10 +60,16 @@ function openIncident(model, place) {
   choose({ slice, value, alert: place, ...(CHARTED.includes(metric) ? { metric } : {}) }, "alerts");
 }
 
+function standing({ open, ended, acknowledged, severity, kind }) {
+  if (open) return `⚠ Open ${severity}, ${kind}`;
+  if (ended) return severity === "notice" ? `Notice, ended ${ended}` : `Ended ${ended}`;
+  return acknowledged ? "Acknowledged" : "Notice";
+}
+
 function showIncidents(model, view) {
   $("alerts").hidden = !model.incidents.length;
   $("incidents").replaceChildren(...model.incidents.map((incident, place) => el("li", {},
-    el("span", { class: incident.open ? "tag alarm" : "tag" }, incident.open ? `⚠ Open, ${incident.kind}` : `Ended ${incident.date}`),
+    el("span", { class: incident.open ? "tag alarm" : "tag" }, standing(incident)),
     link(incident.message, () => openIncident(model, place)))));
   const { parts, rest } = model.incidents[view.alert] ?? {};
   $("explanation").replaceChildren();
