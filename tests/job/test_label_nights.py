@@ -6,7 +6,7 @@ import pytest
 import scorewatch
 from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.results.store import Store
-from support import day, predictions, put, same, same_stores, sklearn_metrics, whole
+from support import TINY_MEMORY, day, predictions, put, same, same_stores, sklearn_metrics, whole
 
 CONFIG = {"input": "predictions", "slices": ["device"], "labels": {"input": "outcomes"}, "drift": {"features": ["w"]}}
 
@@ -36,16 +36,16 @@ def three_dates_with_half_their_labels(in_an_empty_folder):
 
 
 def test_a_date_that_only_gained_labels_keeps_its_features(monkeypatch):
-    asked, read, before = set(), ParquetSource.read, files_of("feature_counts")
+    asked, read, before = [], ParquetSource.read, files_of("feature_counts")
 
     def noting(source, wanted, *more):
-        asked.update(wanted)
+        asked.extend(wanted)
         return read(source, wanted, *more)
 
     outcomes(rows_of(1).tail(150), "late")
     monkeypatch.setattr(ParquetSource, "read", noting)
     assert scorewatch.run(CONFIG).computed == {("m", day(1)): "labels changed"}
-    assert "score" in asked and "w" not in asked
+    assert "score" in asked and "w" not in asked and asked.count("id") == 1  # of the label file
     assert files_of("feature_counts") == before
     same(whole(date=1), sklearn_metrics(rows_of(1)))
     scorewatch.run(CONFIG, output="fresh")
@@ -84,3 +84,18 @@ def test_a_model_that_goes_back_to_the_shared_table_gets_its_labels():
     same(whole(), sklearn_metrics(flipped(rows_of(0))))
     scorewatch.run(CONFIG)
     same(whole(), sklearn_metrics(rows_of(0).head(150)))
+
+
+@pytest.mark.parametrize("memories", [({}, TINY_MEMORY), (TINY_MEMORY, {})], ids=["then little", "then much"])
+def test_indexed_keys_meet_their_rows_however_the_work_is_cut(memories):
+    rows = predictions(9000, 7).with_columns(date=pl.date(2026, 2, pl.col("id") % 3 + 1))
+    rows = rows.with_columns(id=pl.when(pl.col("id") % 10 > 0).then(pl.format("r-{}", "id")))
+    # The first date is not in the first file, so a task of several dates reads the others' files in another order.
+    put(rows.head(3000).filter(pl.col("date").dt.day() > 1).drop("label"), folder="model=mixed", name="a.parquet")
+    put(rows.tail(6000).drop("label"), folder="model=mixed", name="b.parquet")
+    scorewatch.run(CONFIG, execution=memories[0])
+    for name, days in (("all", [1, 2, 3]), ("some", [2, 3])):
+        outcomes(rows.filter(pl.col("date").dt.day().is_in(days)).sample(2000, seed=len(days)), name)
+        scorewatch.run(CONFIG, execution=memories[1])
+        scorewatch.run(CONFIG, output=name)
+        same_stores("results", name)

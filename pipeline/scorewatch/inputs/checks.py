@@ -44,7 +44,7 @@ class Scan:
         with_partitions: bool = False,
     ) -> None:
         self.settings, self.units = settings, units
-        self.with_ids = keep_ids or bool(settings.labels.input) or settings.drop_duplicates
+        self.with_ids = keep_ids or settings.drop_duplicates
         self.with_partitions = with_partitions or settings.drop_duplicates
         self.score_columns = packed_scores.columns_of(settings)
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]

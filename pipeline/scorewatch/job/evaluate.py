@@ -11,7 +11,8 @@ from scorewatch.job.labelled import LabelledRows, labelled_rows
 from scorewatch.job.remarks import Remarks, inverted_units
 from scorewatch.job.tasks import Task
 from scorewatch.kernel import group_sums
-from scorewatch.labels.join import Joined, OnIds
+from scorewatch.labels.index import OnIds
+from scorewatch.labels.join import Joined
 from scorewatch.metrics import notes
 from scorewatch.metrics.results import enum_of, result_tables
 from scorewatch.results.tables import KEYS, TABLES

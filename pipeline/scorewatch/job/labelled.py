@@ -17,7 +17,8 @@ from scorewatch.job.duplicates import without_duplicates
 from scorewatch.job.placeholders import Seen, glance_at_labels, placeholder_fault
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
-from scorewatch.labels.join import Joined, LabelJoin, OnIds
+from scorewatch.labels.index import OnIds
+from scorewatch.labels.join import Joined, LabelJoin
 from scorewatch.rows import CATEGORY, PREDICTED_CLASS, Groups
 from scorewatch.spool import Scratch, Spool
 
@@ -44,7 +45,7 @@ def labelled_rows(
     late = bool(settings.labels.input)
     # In a week or a month, a row's label may depend on which day it is of.
     with_partitions = task.units[0].period != "day" and bool(settings.labels.result_changing())
-    scan = Scan(settings, len(task.units), features, keep_ids, with_partitions)
+    scan = Scan(settings, len(task.units), features, keep_ids or (late and task.labels.index is None), with_partitions)
     unit_of = {partition: number for number, unit in enumerate(task.units) for partition in unit.partitions}
     for partition, stage in task.labels.stages.items():
         if fault := stage.fault(partition, settings):

@@ -25,9 +25,9 @@ from scorewatch.job.one_shot import Progress
 from scorewatch.job.periods import stale_periods
 from scorewatch.job.plan import Selection
 from scorewatch.job.prune import remove
-from scorewatch.job.records import Cause, InputRecord, PartitionRecord
+from scorewatch.job.records import Cause, PartitionRecord
 from scorewatch.job.reference import refresh_references
-from scorewatch.job.relabelling import first_labels, label_bases, units_of
+from scorewatch.job.relabelling import fail_ambiguous, first_labels, input_records, label_bases, units_of
 from scorewatch.job.remarks import Remarks
 from scorewatch.job.result import RunResult
 from scorewatch.job.reviews import ReviewSchedule, in_waves, with_replaced
@@ -35,8 +35,6 @@ from scorewatch.job.state import RunState
 from scorewatch.job.status import warn_of_kept_results
 from scorewatch.job.tasks import Task, Unit, pack
 from scorewatch.job.update import ModelUpdate, Written, apply_update, evaluate_and_write
-from scorewatch.labels.ambiguity import ambiguous
-from scorewatch.labels.parts import INDEX, parts_of
 from scorewatch.monitor.notify import require_apprise
 from scorewatch.results.store import Store
 from scorewatch.results.tables import TABLES
@@ -165,7 +163,7 @@ class _Run(msgspec.Struct, dict=True):
         def noted() -> Iterator[Task]:
             for task in tasks:
                 started.append(task)
-                yield task
+                yield task.with_index(self.store.file_set)  # only now, as each commit may merge its files
 
         for written in self.workers.map(partial(evaluate_and_write, self.store.file_set.empty()), noted()):
             task = started.popleft()
@@ -179,19 +177,10 @@ class _Run(msgspec.Struct, dict=True):
 
     def _decide(self, updates: dict[str, ModelUpdate]) -> None:
         """Fail the days whose labels are ambiguous, now that the ids of all the others are known."""
-        changing = {
-            task.units[number].partitions[0]: keys
-            for task, written in self.undecided
-            for number, keys in written.joined.changing.items()
-        }
         # A date that this run evaluates, with any of those keys, has them among its own changing ones.
         outdated = {unit.partitions[0] for unit in self.units} | self.found.plan.lost(Cause.MOVED)
-        faults = ambiguous(changing, parts_of(self.store.file_set, self.store.file_set.find(INDEX)), outdated)
+        fail_ambiguous(self.undecided, self.store.file_set, outdated)
         for task, written in self.undecided:
-            for number, unit in enumerate(task.units):
-                if unit.partitions[0] in faults:
-                    written.faults.setdefault(number, faults[unit.partitions[0]])
-                    written.counts.pop(number, None)
             self._note_task(task, written, updates)
         self.undecided = []
 
@@ -212,6 +201,7 @@ class _Run(msgspec.Struct, dict=True):
     def _note_days(self, task: Task, written: Written) -> None:
         self.remarks.append(written.remarks)
         made: dict[str, Any] = {"settings": task.settings.id, "computed_at": utc_now(), "run_id": self.result.run_id}
+        reads = input_records(task, written, self.label_bases)
         for number, unit in enumerate(task.units):
             [partition] = unit.partitions
             if number in written.faults:
@@ -222,13 +212,8 @@ class _Run(msgspec.Struct, dict=True):
             record = PartitionRecord(
                 **partition._asdict(), **counts, **made, files=len(sources), fingerprint=fingerprint
             )
-            read = InputRecord(
-                record.model, record.date, checksum=checksum, label_basis=self.label_bases.get(partition)
-            )
-            read.first_label, read.conflicts = (
-                written.joined.first_labels.get(number),
-                written.joined.conflict_sums.get(number),
-            )
+            read = reads[number]
+            read.checksum = checksum
             self.found.labels.first_labels[partition] = read.first_label or 0
             latest = self.found.inventory.of_model[partition.model][-1].date
             self.state.note_computed(record, read, sources, latest, written.features_kept)

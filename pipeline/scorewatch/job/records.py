@@ -85,6 +85,7 @@ class InputRecord(Struct):
     label_basis: str | None = None  # see `relabelling.label_bases`
     first_label: int | None = None  # no copy of a label file with a lower serial number names any of its ids
     conflicts: int | None = None  # a checksum of the ids of its rows with conflicting labels
+    read_order: str | None = None  # of its files, when its ids were indexed: see `Task.read_orders`
 
     def known_files(self, record: PartitionRecord) -> list[InputFile]:
         """Stores before format 3 have only the names and versions in the partition's fingerprint."""

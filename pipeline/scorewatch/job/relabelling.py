@@ -1,14 +1,20 @@
 """What late labels mean for a run: which stored dates they make stale, and how little of those must be done again."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from scorewatch.config.settings import Config
 from scorewatch.inputs.batches import Partition
 from scorewatch.job.plan import LABELS_CHANGED, Plan
 from scorewatch.job.records import InputRecord, PartitionRecord
-from scorewatch.job.tasks import LeftOut, Unit
+from scorewatch.job.tasks import LeftOut, Task, Unit
+from scorewatch.job.update import Written
+from scorewatch.labels.ambiguity import ambiguous
+from scorewatch.labels.parts import INDEX, parts_of
 from scorewatch.labels.stages import Stage
 from scorewatch.labels.store import LabelStore, owner_of
+from scorewatch.results.files import FileSet
 
 
 def label_bases(labels: LabelStore, config: Config) -> dict[Partition, str]:
@@ -37,10 +43,11 @@ def units_of(
     """The stale dates. One whose labels alone have changed keeps what was counted of its features."""
     units = []
     for partition, reason in plan.stale.items():
-        kept = None
-        if reason == LABELS_CHANGED and not inputs[partition].damaged:
-            kept = LeftOut(records[partition].n_invalid or 0, inputs[partition].conflicts or 0)
-        units.append(Unit(partition.model, partition.date, (partition,), reason, features_kept=kept))
+        unit = Unit.of(partition, reason)
+        if reason == LABELS_CHANGED and not (stored := inputs[partition]).damaged:
+            kept = LeftOut(records[partition].n_invalid or 0, stored.conflicts or 0)
+            unit = replace(unit, features_kept=kept, indexed_order=stored.read_order)
+        units.append(unit)
     return units
 
 
@@ -54,3 +61,30 @@ def first_labels(
         for partition, basis in label_bases(labels, config).items()
         if partition in unchanged and partition in inputs and basis == inputs[partition].label_basis
     }
+
+
+def input_records(task: Task, written: Written, bases: Mapping[Partition, str]) -> list[InputRecord]:
+    """For each day of a task, a new record with what later nights need to know of its labels."""
+    records = [InputRecord(unit.model, unit.date) for unit in task.units if unit.date]
+    for number, order in enumerate(task.read_orders() if task.labels.stages else ()):
+        record, unit = records[number], task.units[number]
+        record.label_basis = bases[unit.partitions[0]]
+        record.first_label = written.joined.first_labels.get(number)
+        record.conflicts = written.joined.conflict_sums.get(number)
+        record.read_order = unit.indexed_order if written.features_kept else order
+    return records
+
+
+def fail_ambiguous(results: Sequence[tuple[Task, Written]], stored: FileSet, outdated: Collection[Partition]) -> None:
+    """Give a fault to each day whose changing ids recur: in another of these, or in a stored one not `outdated`."""
+    changing = {
+        task.units[number].partitions[0]: keys
+        for task, written in results
+        for number, keys in written.joined.changing.items()
+    }
+    faults = ambiguous(changing, parts_of(stored, stored.find(INDEX)), outdated)
+    for task, written in results:
+        for number, unit in enumerate(task.units):
+            if fault := faults.get(unit.partitions[0]):
+                written.faults.setdefault(number, fault)
+                written.counts.pop(number, None)

@@ -9,18 +9,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scorewatch.budget import Budget
-from scorewatch.config.settings import Config, Settings
+from scorewatch.config.settings import Config, Settings, digest
 from scorewatch.executors import Workers
 from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
 from scorewatch.labels.join import TaskLabels
+from scorewatch.labels.parts import INDEX, parts_of
 from scorewatch.labels.store import LabelStore, owner_of
+from scorewatch.results.files import FileSet
 
 TASK_BYTES = 8_000_000  # of input: enough that a task's fixed 6 ms of Polars calls hardly count
 TASK_UNITS = 2000  # bounds the results that a task holds
 # A task searches the label copies once, so with late labels it is larger: at least this, and more as those grow.
 LATE_LABEL_TASK_BYTES = 64_000_000
+WITHOUT_FEATURES = 2  # times that, since little of their files is read
 
 
 class LeftOut(NamedTuple):
@@ -40,6 +43,7 @@ class Unit(Struct, frozen=True):
     period: str = "day"
     note: str | None = None
     features_kept: LeftOut | None = None  # only its labels have changed since its features were counted
+    indexed_order: str | None = None  # with that: the order in which its files were read for the index of its ids
 
     @classmethod
     def of(cls, partition: Partition, reason: str = "") -> "Unit":
@@ -71,6 +75,28 @@ class Task(Struct, frozen=True):
             labels = label_store.for_task(owner_of(config, model), own)
         oldest = {first.model: (first, inventory.partitions[first]) for first in firsts}
         return cls(units, _files_of(units, inventory), config, labels, budget, oldest)
+
+    def read_orders(self) -> list[str]:
+        """For each day, a digest of the order in which its files are read, and so of the order of its rows."""
+        paths = defaultdict(list)
+        for source, partitions in self.files.items():
+            for partition in partitions:
+                paths[partition].append(source.path)
+        return [digest(paths[unit.partitions[0]]) for unit in self.units]
+
+    def with_index(self, stored: FileSet) -> "Task":
+        """The same task, taking its keys from the index if its rows will come in the order that they did then."""
+        indexed = [unit.indexed_order for unit in self.units]
+        if not all(indexed) or indexed != self.read_orders():
+            return self
+        parts = parts_of(stored, stored.find(INDEX))
+        own = [part for part in parts if any(part.may_hold(unit.model, unit.date) for unit in self.units)]
+        return replace(self, labels=replace(self.labels, index=own))
+
+    def in_full(self) -> "Task":
+        """The same task, taking nothing from what is stored of its days."""
+        units = [replace(unit, features_kept=None, indexed_order=None) for unit in self.units]
+        return replace(self, units=units, labels=replace(self.labels, index=None))
 
     def for_oldest(self, model: str) -> "Task":
         partition, sources = self.oldest[model]
@@ -108,6 +134,8 @@ def pack(
     for members, some in zip(kinds_in_order, sets):
         # Results are stored model by model, so only tiny ones share a task, unless that saves a search of the labels.
         target, shared = (large, large) if config.of(members[0].model).labels.input else (TASK_BYTES, TASK_BYTES // 8)
+        if members[0].features_kept:
+            target = shared = max(TASK_BYTES, min(WITHOUT_FEATURES * large, total // workers.count))
         for batch, size in _batched(some, target, shared):
             budget = workers.budget(size / total)
             tasks.append(Task.of(sorted(batch, key=Unit.order), inventory, config, label_store, budget))

@@ -5,7 +5,6 @@ from typing import Any
 
 import polars as pl
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from scorewatch.errors import Fault
 from scorewatch.job import restatements
@@ -48,8 +47,7 @@ def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
     kept = bool(task.units[0].features_kept)
     result = evaluate_task(task, detail=period == "day", on_ids=write_ids if period == "day" and not kept else None)
     if kept and not _leaves_out_the_same_rows(task, result):
-        whole = [replace(unit, features_kept=None) for unit in task.units]
-        return evaluate_and_write(file_set, replace(task, units=whole))
+        return evaluate_and_write(file_set, task.in_full())
     for table, rows in result.tables.items():
         if not (kept and table in FROM_FEATURES):
             write(PERIOD_TABLES[period] if table == "metrics" else table, rows)

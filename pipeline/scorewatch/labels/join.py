@@ -17,6 +17,7 @@ from scorewatch.inputs.classes import Classes, canonical
 from scorewatch.inputs.coded import Coded
 from scorewatch.inputs.ids import KEY, NO_ID
 from scorewatch.labels.buckets import JOIN_BYTES_PER_ROW
+from scorewatch.labels.index import OnIds, Places
 from scorewatch.labels.lookup import Lookup
 from scorewatch.labels.order import sorted_by_key
 from scorewatch.labels.parts import DAY, Part
@@ -25,7 +26,6 @@ from scorewatch.labels.stages import Stage, positive_of
 from scorewatch.rows import INVALID, UNLABELLED
 from scorewatch.spool import Spool
 
-OnIds = Callable[[pl.DataFrame], None]  # takes the `unit` and `key` of some rows, in the order of their keys
 CONFLICTS_SHOWN = 5
 # So many of a unit's changing ids are kept, to be sought on other dates. If none of those recurs, hardly any does.
 CHANGING_KEPT = 100_000
@@ -40,6 +40,7 @@ class TaskLabels(Struct, frozen=True):
     parts: Sequence[Part] = ()  # in the order of their serial numbers
     stages: dict[Partition, Stage] = field(default_factory=dict)
     first_serial: int = 0  # no copy with a lower one names any of the task's ids
+    index: Sequence[Part] | None = None  # the files that hold the keys of all its rows, if those need not be read
 
     def whole(self, partition: Partition) -> "TaskLabels":
         """For a look at every label that some other date has, whatever its stage."""
@@ -67,6 +68,7 @@ class LabelJoin:
         self._models = list(dict.fromkeys(unit[0].model for unit in units))
         self._model_of = pl.Series([self._models.index(unit[0].model) for unit in units], dtype=pl.Int32)
         partitions = [partition for unit in units for partition in unit]
+        self._places = Places(partitions)
         self._day_of = pl.Series([partition.date for partition in partitions], dtype=pl.Date)
         self._joins = pl.Series([table.stages[partition].joins for partition in partitions])
         self._names: dict[str | None, int] = {}  # a label's text -> its number
@@ -80,19 +82,28 @@ class LabelJoin:
         labelled, most_rows = Spool(spool.scratch), max(budget.memory // JOIN_BYTES_PER_ROW, FEWEST_JOINED_ROWS)
         for frames in _portions(spool, most_rows):
             columns = [name for name in (*KEY, "unit", "partition") if name in frames[0].columns]
-            ids = pl.concat((rows.select(columns) for rows in frames), how="vertical_relaxed", rechunk=True)
-            labels = self._labels(ids, on_ids, most_rows, budget.threads)
+            portion = pl.concat((rows.select(columns) for rows in frames), how="vertical_relaxed", rechunk=True)
+            unit = portion["unit"].to_numpy()
+            labels = self._labels(self._ids(portion, on_ids), unit, most_rows, budget.threads)
             for rows in frames:
                 own, labels = labels[: rows.height], labels[rows.height :]
                 rows = rows.with_columns(label=np.where(rows["label"].to_numpy() == INVALID, INVALID, own))
                 labelled.add(rows.drop("partition", *(() if keep_ids else KEY), strict=False))
         return labelled
 
-    def _labels(self, ids: pl.DataFrame, on_ids: OnIds | None, most_rows: int, threads: int) -> Array:
-        labels, unit = np.full(ids.height, UNLABELLED, self._classes.dtype), ids["unit"].to_numpy()
-        ids = sorted_by_key(ids.with_row_index("row")).filter(pl.col("check") != NO_ID)
+    def _ids(self, portion: pl.DataFrame, on_ids: OnIds | None) -> pl.DataFrame:
+        """The rows that have an id, each with its number as `row`, sorted by key."""
+        if on_ids or self._table.index is not None:
+            self._places.advance(portion["unit"].to_numpy())
+        if self._table.index is not None:
+            return self._places.stored_ids(self._table.index)
+        ids = sorted_by_key(portion.with_row_index("row")).filter(pl.col("check") != NO_ID)
         if on_ids:
-            on_ids(ids.select("unit", "key"))
+            on_ids(ids.select("unit", *KEY, self._places.of(ids["row"])))
+        return ids
+
+    def _labels(self, ids: pl.DataFrame, unit: Array, most_rows: int, threads: int) -> Array:
+        labels = np.full(len(unit), UNLABELLED, self._classes.dtype)
         partition = ids["partition" if "partition" in ids.columns else "unit"]  # a unit is otherwise one partition
         if self._rule.by_date:
             ids = ids.with_columns(day=self._day_of.gather(partition))

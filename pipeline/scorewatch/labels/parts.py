@@ -42,6 +42,10 @@ class Part(Struct, frozen=True):
         """Whether it may hold rows that are dated within this range."""
         return bool(self.file.first and self.file.last and self.file.first <= last and first <= self.file.last)
 
+    def may_hold(self, model: str, date: dt.date | None) -> bool:
+        """Of a file of the index."""
+        return self.file.model == model and date is not None and self.overlaps(date, date)
+
     def arrow(self, columns: Sequence[str]) -> Any:
         """Some columns as an Arrow table, in which text is a dictionary."""
         return self.file_set.read_arrow(self.file, columns)

@@ -11,6 +11,7 @@ import polars as pl
 
 from scorewatch.executors import Workers
 from scorewatch.inputs.ids import NO_ID, UUID_BYTES, keys_of, spelt_ids
+from scorewatch.labels.index import NO_PLACE
 from scorewatch.labels.order import sorted_by_key
 from scorewatch.labels.parts import INDEX, Part, parts_of, write_copy
 from scorewatch.results.files import FileSet, StoredFile
@@ -35,7 +36,9 @@ def _convert(target: FileSet, part: Part) -> list[StoredFile]:
     if part.file.origin:
         return [write_copy(target, rows, part.origin)]
     target = target.empty()
-    target.add(INDEX, sorted_by_key(rows.filter(pl.col("check") != NO_ID)), part.file.model)
+    target.add(
+        INDEX, sorted_by_key(rows.filter(pl.col("check") != NO_ID).with_columns(place=NO_PLACE)), part.file.model
+    )
     return target.files
 
 

@@ -180,8 +180,12 @@ class FileSet(Struct):
         if span:
             options = {
                 "use_dictionary": ["model", "date", "label", "at"],
-                "column_encoding": {"key": "DELTA_BINARY_PACKED"} if span.is_narrow else None,
-                "compression": {name: "none" if name == "key" else "snappy" for name in TABLES[table].columns},
+                "column_encoding": dict.fromkeys(
+                    ["key", "place"] if span.is_narrow else ["place"], "DELTA_BINARY_PACKED"
+                ),
+                "compression": {
+                    name: "none" if name in ("key", "place") else "snappy" for name in TABLES[table].columns
+                },
             }
         pq.write_table(TABLES[table].arrow(rows), written, **options, **WRITER_OPTIONS)
         # A name is never reused, so a reader gets the file that it listed or none.

@@ -227,7 +227,7 @@ TABLES = {
         _PARTITION
         | _state(files=TEXT, checksum=COUNT, rows_before=COUNT, checksum_before=COUNT)
         | _state(loss=TEXT, loss_seen_in=TEXT, rows_left=COUNT, damaged=FLAG)
-        | _state(label_basis=TEXT, first_label=COUNT, conflicts=COUNT),
+        | _state(label_basis=TEXT, first_label=COUNT, conflicts=COUNT, read_order=TEXT),
     ),
     "_periods": Table(
         "What each week and month was made from: see `PeriodRecord`.",
@@ -243,9 +243,9 @@ TABLES = {
     "_ids": Table("Up to format 2: the ids of each date.", _PARTITION | _OLD_IDS),
     "_labels": Table("Up to format 2: a copy of each label file.", _OLD_IDS | _LABEL),
     "_id_index": Table(
-        "Eight bytes of each date's ids, to tell which dates a new label touches: see `inputs.ids`.",
-        _PARTITION | _state(key=COUNT),
-        never_null=("model", "date", "key"),
+        "The keys of each date's ids: see `labels.index`.",
+        _PARTITION | _state(key=COUNT, check=SHORT_HASH, place=COUNT),
+        never_null=("model", "date", "key", "check", "place"),
     ),
     "_label_copies": Table(
         "A copy of each label file. The label is null if the file only lists positives.",
