@@ -6,7 +6,7 @@ import pytest
 import scorewatch
 from scorewatch.inputs.parquet import ParquetSource
 from scorewatch.results.store import Store
-from support import TINY_MEMORY, day, predictions, put, same, same_stores, sklearn_metrics, whole
+from support import TINY_MEMORY, day, predictions, put, same, same_stores, sklearn_metrics, stored, whole
 
 CONFIG = {"input": "predictions", "slices": ["device"], "labels": {"input": "outcomes"}, "drift": {"features": ["w"]}}
 
@@ -99,3 +99,17 @@ def test_indexed_keys_meet_their_rows_however_the_work_is_cut(memories):
         scorewatch.run(CONFIG, execution=memories[1])
         scorewatch.run(CONFIG, output=name)
         same_stores("results", name)
+
+
+def test_drift_stands_and_estimates_follow_when_only_labels_change():
+    for date in range(3, 20):
+        put(rows_of(date).drop("label"), date)
+        outcomes(rows_of(date).head(150 if date < 17 else 10), date)
+    scorewatch.run(CONFIG)
+    before = files_of("drift"), stored("estimates")
+    outcomes(rows_of(17).head(150), "late")
+    scorewatch.run(CONFIG)
+    assert files_of("drift") == before[0]
+    assert stored("estimates", date=day(19))["roc_auc"][0] != before[1].filter(date=day(19))["roc_auc"][0]
+    scorewatch.run(CONFIG, output="fresh")
+    same_stores("results", "fresh")

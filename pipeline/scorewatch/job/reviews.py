@@ -64,10 +64,10 @@ class ReviewSchedule:
         model, settings = before.model, self._config.of(before.model)
         own = records[model].values()
         baseline = baseline_digest(settings, self._compared_with(before, records))
-        after = replace(self._with_latest_date(before), baseline_digest=baseline, changed_since=None)
-        after = replace(after, relabelled_since=None)
+        after = replace(
+            self._with_latest_date(before), baseline_digest=baseline, changed_since=None, relabelled_since=None
+        )
         changed_since = before.changed_since if before.baseline_digest == after.baseline_digest else dt.date.min
-        changed_since = min(filter(None, (changed_since, before.relabelled_since)), default=None)
         failures = {record.date: record.error for record in own if record.error}
         delay = max((record.label_delay for record in own if record.label_delay is not None), default=None)
         retired = settings.retired if settings.is_retired(self._fleet_latest) else None
@@ -78,7 +78,7 @@ class ReviewSchedule:
         is_upgrade = bool(before.baseline_digest and not before.baseline_digest.startswith(REVIEW_VERSION))
         seen_until = before.latest_date if before.alerts_digest else None
         review = replace(review, seen_until=seen_until, retired=retired, is_upgrade=is_upgrade)
-        return review, replace(after, alerts_digest=alerts)
+        return replace(review, relabelled_since=before.relabelled_since), replace(after, alerts_digest=alerts)
 
     def _compared_with(self, record: ModelRecord, records: Records) -> object:
         """What stands before the model's first date, as something that changes whenever that does."""

@@ -131,6 +131,9 @@ def _waiting_for_labels(config: Config, state: RunState, file_set: FileSet) -> s
         history = History(file_set.of(model), model, config.of(model))
         # A short history cannot tell a model that labels only a sample from one whose labels are late.
         can_tell = len(history.dates) > BASELINE_DATES or history.settings.labels.delay_days is not None
-        late = ~(history.mature & can_tell) & (history.overall("n_unlabelled") > 0)
+        done = history.mature
+        if history.settings.labels.missing is None:  # or else a date waits for the label table, however long
+            done = done | history.labels_ended
+        late = ~(done & can_tell) & (history.overall("n_unlabelled") > 0)
         waiting |= {Partition(model, date) for date, is_late in zip(history.dates, late) if is_late}
     return waiting

@@ -66,4 +66,4 @@ class Places:
             if model == part.file.model and date and first <= date <= last:
                 units[(date - first).days] = number
         days = dates.to_physical().to_numpy()
-        return units.take(days - days.min())
+        return np.asarray(units.take(days - days.min()))

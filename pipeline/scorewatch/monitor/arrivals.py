@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from scorewatch.config.alerting import Severity
+from scorewatch.config.settings import LABEL_TABLE_PATIENCE_DAYS
 from scorewatch.monitor.episodes import Ending
-from scorewatch.monitor.history import History
+from scorewatch.monitor.history import OVERTAKEN_DAYS, History
 from scorewatch.monitor.incidents import Alert, Incident
 
 ARRIVAL_METRICS = ("missing_date", "failed", "label_coverage")
 SHORT_GAP = 3  # missing dates that each get a row; a longer gap is told once
 # How long labels may take where neither the config nor experience says.
-PATIENCE_DAYS, PATIENCE_DAYS_FOR_A_TABLE = 14, 35
+PATIENCE_DAYS = 14
 FEWEST_MISSING_LABELS = 25  # makes the shortfall five standard deviations of a count, which chance does not reach
 DAY, WEEK = dt.timedelta(1), dt.timedelta(7)
 
@@ -87,11 +88,13 @@ def missing_labels(history: History, longest_delay: int | None) -> Iterator[Aler
     labels, coverage, usual = history.settings.labels, history.overall("label_coverage"), history.usual_coverage
     patience, enough = labels.delay_days, 0.5
     if patience is None:
-        default = PATIENCE_DAYS_FOR_A_TABLE if labels.input else PATIENCE_DAYS
+        default = LABEL_TABLE_PATIENCE_DAYS if labels.input else PATIENCE_DAYS
         patience, enough = default if longest_delay is None else longest_delay + max(3, longest_delay // 2), 0.1
     # A date is overdue too once a date a week after it has all its labels.
     filled = history.ordinals[history.covered]
-    overdue = history.ordinals < max(history.ordinals[-1] - patience, filled[-1] - 6 if len(filled) else 0)
+    overdue = history.ordinals < max(
+        history.ordinals[-1] - patience, filled[-1] - OVERTAKEN_DAYS + 1 if len(filled) else 0
+    )
     expected_labels = usual * (history.overall("n") + history.overall("n_unlabelled"))
     advice = "; if they are only slow, set delay_days under [labels]" if labels.delay_days is None else ""
     for period in history.periods:

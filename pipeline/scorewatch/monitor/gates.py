@@ -6,10 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from scorewatch.config.settings import Config, Gate
+from scorewatch.config.settings import LABEL_TABLE_PATIENCE_DAYS, Config, Gate
 from scorewatch.errors import UsageError, suggestion
 from scorewatch.inputs.groups import slice_name
-from scorewatch.monitor.arrivals import PATIENCE_DAYS_FOR_A_TABLE
 from scorewatch.monitor.history import History
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, TABLES
@@ -56,7 +55,7 @@ def check(file_set: FileSet, config: Config, only: Sequence[str] = ()) -> pl.Dat
         latest = later.filter(model=models[0]).row(-1, named=True)
         if latest["n_invalid"] and latest["n_invalid"] == latest["n_rows"]:
             return f"every row of {latest['date']} is invalid"
-        if (latest["date"] - date).days > (config.of(models[0]).labels.delay_days or 0) + PATIENCE_DAYS_FOR_A_TABLE:
+        if (latest["date"] - date).days > (config.of(models[0]).labels.delay_days or 0) + LABEL_TABLE_PATIENCE_DAYS:
             return f"no later date has mature labels, up to {latest['date']}; if they are only slow, set delay_days"
         return None
 

@@ -16,7 +16,7 @@ import polars as pl
 from msgspec import Struct
 
 from scorewatch.arrays import Array
-from scorewatch.config.settings import Settings, TaskKind
+from scorewatch.config.settings import LABEL_TABLE_PATIENCE_DAYS, Settings, TaskKind
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP, KEYS, REFERENCE_TABLES
 
@@ -35,6 +35,7 @@ CHANCE_DEVIATIONS = 5  # standard errors, so that chance alone never holds a dat
 COVERAGE_WOBBLE = 0.15  # of the labelled or the unlabelled share, whichever is smaller: sampling rates vary
 HARMLESS_SHARE = 0.05  # of the rarest class, which would hardly move if all the missing labels were its own
 STEADY_ALLOWANCE = 10  # times that, where the shortfall has lasted: it is no longer labels on their way
+OVERTAKEN_DAYS = 7  # once a date this much later has its labels, a date has all of its own, whatever the weekday
 
 
 class BaselinePeriod(Struct, frozen=True):
@@ -193,12 +194,37 @@ class History:
         return covered
 
     @cached_property
+    def labels_ended(self) -> Array:
+        """Whether each day has had the time to get all the labels that it will. Some rows may never get one."""
+        if (delay := self.settings.labels.delay_days) is not None:
+            return np.asarray(self.ordinals <= self.ordinals[-1] - delay)
+        coverage = np.nan_to_num(self.overall("label_coverage"))
+        week_later = np.searchsorted(self.ordinals, self.ordinals + OVERTAKEN_DAYS)
+
+        def best_later(values: Array) -> Array:
+            best: Array = np.maximum.accumulate(np.append(values, -1)[::-1])[::-1][week_later]
+            return best
+
+        # Where coverage has fallen for good, no later date is covered. Then more time must have brought no more labels.
+        has_fallen = not self.covered[self.ordinals >= self.ordinals[-1] - LABEL_TABLE_PATIENCE_DAYS].any()
+        level = has_fallen & self._mostly_labelled & (best_later(coverage) >= coverage)
+        before_level = np.maximum.accumulate(level[::-1])[::-1]
+        return np.asarray((best_later(self.covered) > 0) | before_level)
+
+    @cached_property
     def mature(self) -> Array:
         """Whether each day's labels are in. Until then it is biased, as one class's labels come before the other's."""
-        delay = self.settings.labels.delay_days
-        if delay is None:
-            return self.covered
-        return np.where(self.overall("n") > 0, self.ordinals <= self.ordinals[-1] - delay, False)
+        labels, labelled = self.settings.labels, self.overall("n") > 0
+        if labels.input and labels.missing is not None:
+            return labelled  # such a date gets all its labels at once
+        if labels.delay_days is None:
+            return np.asarray(self.covered | (labelled & self.labels_ended & self._mostly_labelled))
+        return np.asarray(labelled & self.labels_ended)
+
+    @property
+    def _mostly_labelled(self) -> Array:
+        """With under half of the usual labels, a day may have only one class's."""
+        return np.asarray(self.overall("label_coverage") >= self.usual_coverage / 2)
 
 
 def _upper_quartile(values: Array) -> Array:

@@ -38,6 +38,7 @@ class Review(msgspec.Struct, frozen=True):
     retired: dt.date | None = None  # once that date has come
     is_upgrade: bool = False  # whether it was last reviewed by a release that had no incidents
     replaced: FileSet | None = None  # the files of the model that this one replaces
+    relabelled_since: dt.date | None = None  # from here on, labels alone have changed, and so only the estimates do
 
 
 class Reviewed(NamedTuple):
@@ -96,7 +97,7 @@ def _tables(
     ]
     if history.dates:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            profiles = _update(history, spec.changed_since, target)
+            profiles = _update(history, spec, target)
             labelled = [date for date, covered in zip(history.dates, history.covered) if covered]
             found += arrivals.as_incidents(arrivals.missing_labels(history, spec.longest_label_delay), labelled)
             found += detect(history, profiles, acknowledged)
@@ -117,9 +118,9 @@ def _until(retired: dt.date, incidents: list[Incident]) -> Iterator[Incident]:
             yield Incident(alerts, incident.worst if incident.worst in alerts else alerts[-1], retired, Ending.RETIRED)
 
 
-def _update(history: History, changed_since: dt.date | None, target: FileSet | None) -> Profiles:
+def _update(history: History, spec: Review, target: FileSet | None) -> Profiles:
     """Derive the stale days again, and store them in `target` if there is one."""
-    stale = list(_stale_blocks(history, changed_since)) if changed_since else []
+    stale = list(_stale_blocks(history, spec.changed_since)) if spec.changed_since else []
     is_stale = np.zeros(len(history.dates), bool)
     for _, days in stale:
         is_stale[days] = True
@@ -128,6 +129,8 @@ def _update(history: History, changed_since: dt.date | None, target: FileSet | N
     elif target:
         for table in DERIVED:
             target.drop(table, [history.dates[day] for day in np.flatnonzero(is_stale)])
+    if target and spec.relabelled_since:
+        _estimate_again(history, spec.relabelled_since, is_stale, target)
     fresh: list[pl.DataFrame] = []
     for period, days in stale:
         tables = _derive(history, period, days, only_profiles=target is None)
@@ -140,6 +143,17 @@ def _update(history: History, changed_since: dt.date | None, target: FileSet | N
             if target and frames:
                 target.add(table, history.with_keys(pl.concat(frames)), history.model)
     return Profiles(history, np.flatnonzero(~is_stale), fresh)
+
+
+def _estimate_again(history: History, relabelled_since: dt.date, is_stale: Array, target: FileSet) -> None:
+    """For the days before the stale ones. Drift does not depend on labels, so theirs stands."""
+    for _, block in _stale_blocks(history, relabelled_since):
+        days = block[~is_stale[block] & (block >= history.first_own)]
+        target.drop("estimates", [history.dates[day] for day in days])
+        if len(days) and (counts := distributions.score_counts(history, days)).height:
+            scores = distributions.of_score(counts, bool(history.raw[days[0]]))
+            for frame in estimates.estimate(scores, counts, history, days):
+                target.add("estimates", history.with_keys(frame), history.model)
 
 
 def _stale_blocks(history: History, changed_since: dt.date) -> Iterator[tuple[BaselinePeriod, Array]]:
