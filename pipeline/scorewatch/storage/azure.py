@@ -35,8 +35,9 @@ def bucket(name: str) -> Bucket:
         settings["account_name"] = account
         if host.endswith(".fabric.microsoft.com"):
             settings["use_fabric_endpoint"] = True
-    endpoint = settings.get("endpoint") or os.environ.get("AZURE_STORAGE_ENDPOINT") or os.environ.get("AZURE_ENDPOINT")
-    options: Any = {"allow_http": (endpoint or "").startswith("http://"), "timeout": REQUEST_TIMEOUT}
+    if endpoint := os.environ.get("AZURE_STORAGE_ENDPOINT") or os.environ.get("AZURE_ENDPOINT"):
+        settings.setdefault("endpoint", endpoint)
+    options: Any = {"allow_http": settings.get("endpoint", "").startswith("http://"), "timeout": REQUEST_TIMEOUT}
     store = partial(AzureStore, container, client_options=options, **settings)
     with os_errors(AzureBucket.service):
         return AzureBucket(store(), store(retry_config=NO_RETRIES))

@@ -21,8 +21,9 @@ def bucket(name: str) -> Bucket:
     settings: dict[str, Any] = {}
     if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):  # Google's own clients send it no credentials either.
         settings = {"base_url": emulator if "://" in emulator else f"http://{emulator}", "skip_signature": True}
-    endpoint = settings.get("base_url") or os.environ.get("GOOGLE_BASE_URL", "")
-    options: Any = {"allow_http": endpoint.startswith("http://"), "timeout": REQUEST_TIMEOUT}
+    elif endpoint := os.environ.get("GOOGLE_BASE_URL"):
+        settings = {"base_url": endpoint}
+    options: Any = {"allow_http": settings.get("base_url", "").startswith("http://"), "timeout": REQUEST_TIMEOUT}
     store = partial(GCSStore, name, client_options=options, **settings)
     with os_errors(GoogleBucket.service):
         return GoogleBucket(store(), store(retry_config=NO_RETRIES))
