@@ -64,6 +64,10 @@ def test_what_is_ambiguous_is_refused(saved, encoding, words):
         evaluated(saved, encoding, score_type="raw")
 
 
+def test_a_no_break_space_is_a_space():
+    assert evaluated("label,score,shop\n1,0.9,a b\n0,0.1,a\u00a0b\n")["slice_value"].to_list() == ["all", "a b"]
+
+
 def test_a_gzipped_file_is_read_and_an_archive_is_named_as_such():
     Path("scores.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     same_frames(evaluate("scores.csv.gz", by="shop"), evaluated(CLEAN))

@@ -33,7 +33,7 @@ ACCOUNT, KEY = "tester", base64.b64encode(b"the-secret-key").decode()
 def no_real_credentials(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("AZURE_", "GOOGLE_", "SERVICE_ACCOUNT"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", os.getcwd())
+    monkeypatch.setenv("HOME", str(Path.cwd()))
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from scorewatch.inputs.values import MISSING_WORDS, UNTYPED
 SEPARATORS = ",;\t|"
 HEAD_BYTES, HEAD_LINES = 1_000_000, 30  # the header is looked for within both
 LONGEST_CELL = 100_000  # Python's reader, which only looks at the head, takes none much longer
+NO_BREAK_SPACE = "\u00a0"  # It comes with text that was pasted from a page, and would split a slice in two.
 NOT_A_NAME = r"^(?i:true|false|[-+]?\d+([.,]\d+)?)$"
 
 
@@ -36,7 +37,7 @@ class CsvSource(TextSource, kw_only=True, dict=True):
         with self._opened() as stream:
             head = stream.read(HEAD_BYTES)
         if b"\0" in head:
-            raise InputError(f'{self.name}: is not UTF-8 text. Save it as "CSV UTF-8".')
+            raise InputError(f'{self.name}: holds NUL bytes, so it is not plain UTF-8 text. Save it as "CSV UTF-8".')
         if not head.strip() and not self.path:  # Among other files, it is a writer's part that got no rows.
             raise InputError(f"{self.name}: is empty.")
         line_end = b"\n" if b"\n" in head else b"\r"
@@ -128,6 +129,8 @@ class _Tidier:
 
     def tidied(self, cells: pl.Series) -> pl.Series:
         text = cells.str.strip_chars().replace("", None)
+        if self._is_category and text.str.contains(NO_BREAK_SPACE, literal=True).any():
+            text = text.str.replace_all(NO_BREAK_SPACE, " ", literal=True)
         if self._is_label:
             text = self._without_missing(text)
         if self._is_numeric is None and text.count():
