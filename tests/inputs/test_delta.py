@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 import struct
 import sys
 import uuid
@@ -19,7 +20,7 @@ import scorewatch
 from scorewatch import InputError, evaluate
 from scorewatch.config.settings import Columns
 from scorewatch.inputs.discover import discover
-from support import TINY_MEMORY, day, first, predictions, put, same, same_frames, sklearn_metrics, whole
+from support import ROOT, TINY_MEMORY, day, first, predictions, put, same, same_frames, sklearn_metrics, whole
 
 A, B = predictions(seed=1), predictions(300, seed=2)
 Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
@@ -224,6 +225,18 @@ def test_deleted_labels_stop_counting_but_expired_ones_do_not(dated):
     for date, rows in enumerate([days[0], days[1].filter(region="eu"), days[2]]):
         same(whole(date=date), sklearn_metrics(rows))
     assert whole(date=3)["n"] == 0
+
+
+def test_the_manuals_recipe():
+    recipe = re.search(r"## Delta Lake.*?```toml\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)
+    Path("scorewatch.toml").write_text(recipe[1])
+    nothing = {"size": pl.lit(None, pl.Int32), "indices": pl.lit(None, pl.List(pl.Int32))}
+    probability = pl.struct(type=pl.lit(1, pl.Int8), **nothing, values=pl.concat_list(1 - pl.col("score"), "score"))
+    scored = timed(A, 0).select("id", "region", model_name=pl.lit("m"), scored_at="ts", probability=probability)
+    write_deltalake("lake/scored", scored.to_arrow(), partition_by=["model_name"])
+    write_deltalake("lake/outcomes", A["id", "label"].to_arrow())
+    assert scorewatch.run("scorewatch.toml").ok
+    same(whole(), sklearn_metrics(A))
 
 
 def test_what_cannot_be_read_is_refused_by_name(monkeypatch):

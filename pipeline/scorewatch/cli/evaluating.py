@@ -17,7 +17,7 @@ from scorewatch.errors import UsageError
 def eval_(
     flags: Flags,
     path: Annotated[
-        str | None, typer.Argument(help="A Parquet file or folder, or a CSV file. Default: the config's input.")
+        str | None, typer.Argument(help="A file, a folder or a table. Default: the config's input.")
     ] = None,
     style: FormatOption = Format.table,
     out: Out = None,

@@ -27,7 +27,7 @@ Flags = dict[str, Any]  # `config`, and the settings that override it
 
 _SHARED: dict[str, tuple[Any, tuple[str, ...], str, str]] = {
     "config": (Path, ("-c", "--config"), "FILE", "The config. Default: scorewatch.toml, if there is one."),
-    "input": (str, ("--input",), "PATH", "The predictions: a folder or s3://bucket/prefix."),
+    "input": (str, ("--input",), "PATH", "The predictions: a folder, table or s3/gs/az address."),
     "output": (str, ("--output",), "PATH", "The store of results. Default: results."),
     "label": (str, ("--label",), "COLUMN", "The label column."),
     "score": (str, ("--score",), "COLUMN", "The score column."),

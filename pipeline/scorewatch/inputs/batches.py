@@ -224,7 +224,8 @@ def partitions_of(batch: Batch, config: Config) -> Coded[Place | Fault]:
         for name, value, folder in ((names.model, model, file.model), (names.date, date, file.date)):
             if name in present and not value and not folder:
                 return Fault.of(
-                    f"{file.name}: column {name!r} is empty in some rows, which belong to no partition. Fill it in."
+                    f"{file.name}: column {name!r} is empty in some rows, which belong to no partition. "
+                    "Fill it in or, if they are totals or notes, remove them."
                 )
             if (
                 value

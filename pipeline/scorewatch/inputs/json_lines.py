@@ -25,6 +25,8 @@ class JsonLinesSource(TextSource, kw_only=True, dict=True):
         seen = pl.DataFrame()
         for block in self._blocks():
             seen = self._polars(block, partial(_widened, seen))
+        if not seen.width and not self.path:  # Among other files, it is a writer's part that got no rows.
+            raise InputError(f"{self.name}: is empty.")
         return seen.schema
 
     def columns(self) -> list[str]:

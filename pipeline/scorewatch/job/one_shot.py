@@ -68,7 +68,7 @@ def require_data(inventory: Inventory, sources: list[Source], config: Config) ->
     if not inventory.partitions and not inventory.problems:
         raise InputError(
             f"There are no predictions in {sources[0].name if len(sources) == 1 else config.input}. "
-            "Expected Parquet files, as in model=NAME/date=YYYY-MM-DD/part-0.parquet."
+            "Expected Parquet, CSV or JSON Lines files, as in model=NAME/date=YYYY-MM-DD/part-0.parquet."
         )
 
 
