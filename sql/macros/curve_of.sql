@@ -1,4 +1,4 @@
--- The exact operating point at each occupied bin's edge, from a relation shaped like score_counts.
+-- The exact operating point at each occupied bin's edge, from a relation shaped like score_counts whose bins do not overlap.
 create or replace macro curve_of(counts) as table
 with swept as (
     select model, date, slice, slice_value, score_low, score_high, positives, negatives,

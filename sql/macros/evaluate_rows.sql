@@ -8,13 +8,14 @@ with valid as (
             when is_positive::double in (0, 1, -1) then is_positive::double = 1
             else error('A label must be boolean, 0/1 or -1/1. Pass a condition, such as outcome = ''fraud''.')
         end as actual,
-        predicted::double > if(typeof(predicted) = 'FLOAT', cut::float::double, cut::double) as flagged
+        predicted::double > if(typeof(predicted) = 'FLOAT' and cut::float <> 1, cut::float::double, cut::double) as flagged
     from query_table(predictions)
     where is_number(is_positive) and is_number(predicted) and is_number(weighing)
 ),
 
 counts as (
-    select null as model, null as slice, slice_value, score_high, score_high as only_score, null::double as score_sum, flagged,
+    select null as model, null as slice, slice_value, score_high, score_high as score_low, score_high as only_score,
+        null::double as score_sum, flagged,
         if(row_weight < 0, error('A weight must not be negative.'), row_weight) * actual::int as positives,
         row_weight * (not actual)::int as negatives
     from valid

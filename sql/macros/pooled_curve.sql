@@ -1,11 +1,10 @@
 -- The ROC and precision-recall curves of each model and group, pooled over a range of dates.
 create or replace macro pooled_curve(first, last) as table
-with counts as (
-    select model, null as date, slice, slice_value, score_low, score_high,
-        sum(positives) as positives, sum(negatives) as negatives
-    from score_counts
-    where date between first::date and last::date
-    group by all
-)
+with chosen as (from score_counts where date between first::date and last::date),
 
-select * exclude (date) from curve_of(counts);
+pooled as (select *, null as date from pooled_bins(chosen))
+
+select points.* exclude (date), coalesce(pooled.unsure, 0) as unsure
+from curve_of(pooled) as points
+left join pooled on points.model = pooled.model and points.slice = pooled.slice
+    and points.slice_value is not distinct from pooled.slice_value and points.threshold = pooled.score_high;

@@ -77,8 +77,10 @@ def test_two_classes(scores, weighted, budget):
         )
     turned = labelled.with_columns(score=-pl.col("score"), label=1 - pl.col("label"))
     agree(sums["classes"].filter(position=0), reference.ranking(turned).select("group", "precision_sum"))
-    agree(sums["bins"], reference.bins(every), "bin")
-    assert sums["bins"].height == reference.bins(every).height
+    added = pl.sum("positives", "negatives", "unlabelled", "score_sum")
+    fixed = sums["bins"].group_by("group", "bin").agg(added, pl.min("lowest"), pl.max("highest"))
+    agree(fixed, reference.bins(every), "bin")
+    assert fixed.height == reference.bins(every).height
 
 
 @cases

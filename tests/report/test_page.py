@@ -181,3 +181,14 @@ def test_logged_decisions_are_shown_apart_from_any_threshold(run, opened, scored
     if scored:
         agrees(page, pooled)
         assert page.is_disabled("#configured")
+
+
+def test_the_slider_has_exact_stops_among_bunched_scores(run, opened):
+    frames = [predictions(900, seed).with_columns(score=0.496 + pl.col("score") / 1000) for seed in range(3)]
+    for date, frame in enumerate(frames):
+        put(frame, date)
+    run(by="region")
+    page = opened()
+    page.click("#best-f1")
+    assert 0.496 < agrees(page, pl.concat(frames)) < 0.497
+    assert int(page.get_attribute("#threshold", "max")) > 100

@@ -91,7 +91,11 @@ def _cuts(settings: Settings) -> pl.DataFrame:
     exact = pl.col("threshold")
     rounded = {bits: exact.cast(dtype).cast(pl.Float64) for bits, dtype in FLOATS.items()}
     return pl.concat(
-        named.select("suffix", score_bits=bits, cut=pl.when(cut.is_finite() & (cut > exact)).then(cut).otherwise(exact))
+        named.select(
+            "suffix",
+            score_bits=bits,
+            cut=pl.when(cut.is_finite() & (cut > exact) & (cut != 1)).then(cut).otherwise(exact),
+        )
         for bits, cut in rounded.items()
     )
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,10 +17,12 @@ from scorewatch.kernel.cuts import float_widths
 from scorewatch.kernel.means import CELLS, ScoreRanges, mean_sums
 from scorewatch.kernel.order import Ranked
 from scorewatch.kernel.pieces import Piece, pieces
+from scorewatch.kernel.refining import Sorted, refined
 from scorewatch.kernel.sorting import by_score
 from scorewatch.kernel.sweep import SWEEP_SUMS, Sweep, negative_precision_sum
 from scorewatch.kernel.totals import ADD, MAX, GroupTotals, KeyedTotals, merged_by_key
 from scorewatch.rows import UNLABELLED
+from scorewatch.score_bins import score_edges
 from scorewatch.spool import Chunk
 
 OWN_SUMS = {"graded": MAX, "negative_precision_sum": ADD}
@@ -30,35 +32,51 @@ class _Swept(NamedTuple):
     sums: list[tuple[Array, Columns]]  # some groups, and their sums
     bins: list[Columns]
     whole_groups: bool  # no other piece has rows of these groups
+    rows: Sequence[Chunk]  # with detail: the piece's rows in score order, or the runs that it was cut from
 
 
 def sums(batches: Iterable[Columns], request: Request) -> dict[str, Columns]:
     """`groups` and, with detail, `bins`, `classes`, `confusion` and any `thresholds`."""
     settings, bins = request.settings, bin_totals()
     decided = Confusion(request, classes=2) if settings.kind.logged else None
-    chunks, score_bits = _set_aside(_scored(batches, decided) if decided else batches, request, bins)
+    chunks, score_bits, waiting = _set_aside(_scored(batches, decided) if decided else batches, request, bins)
     thresholds = sorted(set(settings.thresholds)) if request.detail else []
     ranges = ScoreRanges(settings.cutoff, thresholds, score_bits)
     totals = GroupTotals(len(request.groups), ranges.declared | SWEEP_SUMS | OWN_SUMS)
+    held: dict[int, Sorted] = {}
     for swept in in_threads(
         partial(_sweep, request, ranges), _pieces(chunks, request, score_bits), request.budget.threads
     ):
         for groups, own in swept.sums:
             totals.add(groups, own)
+        held |= {id(chunk): Sorted(chunk, score_bits, labelled=True) for chunk in swept.rows}
         # Scores of two widths can take turns around a bin's edge, so that one group has that bin twice.
         bins.add(swept.bins, may_repeat=not swept.whole_groups or len(score_bits) > 1)
     totals.sums["graded"] = totals.sums["graded"].take(request.groups.names["unit"].to_numpy())
     tn, fn, fp, tp = totals.sums["confusion"].T
     scored = {"scored_positives": tp + fn, "scored_negatives": tn + fp}
+    found = {}
+    if request.detail:
+        fixed = with_edges(bins.columns(), score_edges(settings.raw))
+        found["bins"] = refined(fixed, [*held.values(), *waiting], _for_refining(totals.sums, waiting), request)
     if decided:
         totals.sums |= decided.of_two_classes()
-    found = {}
     if thresholds:
         cells = totals.sums.pop("at_thresholds").reshape(-1, len(CELLS))
         found["thresholds"] = _long(len(request.groups), threshold=thresholds) | dict(zip(CELLS, cells.T))
     if request.detail:
-        found |= {"bins": with_edges(bins.columns(), settings.raw), **_of_each_class(totals.sums | scored)}
+        found |= _of_each_class(totals.sums | scored)
     return found | {"groups": totals.columns() | scored}
+
+
+def _for_refining(totals: Columns, waiting: list[Sorted]) -> Columns:
+    tn, fn, fp, tp = totals["row_confusion"].T
+    unlabelled = np.zeros(len(tn))
+    for part in waiting:
+        counts = np.bincount(part.rows.load(["unit"])["unit"])
+        unlabelled[: len(counts)] += counts
+    rows = {"negative_rows": tn + fp, "positive_rows": tp + fn, "unlabelled_rows": unlabelled}
+    return rows | {"ordered_pairs": totals["ordered_pairs"]}
 
 
 def _scored(batches: Iterable[Columns], decided: Confusion) -> Iterator[Columns]:
@@ -69,22 +87,27 @@ def _scored(batches: Iterable[Columns], decided: Confusion) -> Iterator[Columns]
             yield keep(batch, scored)
 
 
-def _set_aside(batches: Iterable[Columns], request: Request, bins: KeyedTotals) -> tuple[deque[Chunk], set[int]]:
-    """Hold the labelled rows, and count the others' bins. Also gives the float widths of the scores."""
+def _set_aside(
+    batches: Iterable[Columns], request: Request, bins: KeyedTotals
+) -> tuple[deque[Chunk], set[int], list[Sorted]]:
+    """Hold the labelled rows, and count the others' bins. Also gives the former's float widths, and those others."""
 
-    def split(batch: Columns) -> tuple[Columns, list[Columns]]:
+    def split(batch: Columns) -> tuple[Columns, list[Sorted], list[Columns]]:
         label = batch["label"]
         rows = request.select(batch, "score", "score_bits") | {"positive": label == 1}
-        waiting = request.detail and (label == UNLABELLED).any()
-        return keep(rows, label >= 0), unlabelled_bins(keep(rows, label == UNLABELLED), request) if waiting else []
+        if not (request.detail and (label == UNLABELLED).any()):
+            return keep(rows, label >= 0), [], []
+        unlabelled, widths, counts = unlabelled_bins(keep(rows, label == UNLABELLED), request)
+        return keep(rows, label >= 0), [Sorted(request.scratch.hold(unlabelled), widths, labelled=False)], counts
 
-    chunks, score_bits = deque[Chunk](), set[int]()
-    for labelled, counts in in_threads(split, batches, request.budget.threads):
+    chunks, score_bits, waiting = deque[Chunk](), set[int](), list[Sorted]()
+    for labelled, unlabelled, counts in in_threads(split, batches, request.budget.threads):
         bins.add(counts, may_repeat=bool(counts))
+        waiting += unlabelled
         if length(labelled):
             chunks.append(request.scratch.hold(labelled))
             score_bits |= float_widths(labelled)
-    return chunks, score_bits
+    return chunks, score_bits, waiting
 
 
 def _pieces(chunks: deque[Chunk], request: Request, score_bits: set[int]) -> Iterator[Piece]:
@@ -112,7 +135,8 @@ def _whole_units(chunks: deque[Chunk], rows: int) -> Iterator[deque[Chunk]]:
 def _sweep(request: Request, ranges: ScoreRanges, piece: Piece) -> _Swept:
     rows, offsets, raw = by_score(piece.rows), request.groups.offsets, request.settings.raw
     piece.rows.clear()  # so that the sweep reuses their memory
-    swept = _Swept([], [], piece.outside is None)
+    kept = piece.runs or [request.scratch.hold(rows)] if request.detail else []
+    swept = _Swept([], [], piece.outside is None, kept)
     sliced = dict(list(request.groups.sizes.items())[1:]) or request.groups.sizes
     for column, groups, means in mean_sums(rows, sliced, ranges, raw):
         if not swept.sums and column != "unit":  # any slicing's groups add up to their units

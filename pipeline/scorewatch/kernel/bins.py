@@ -20,12 +20,12 @@ BIN_SUMS = {
 
 def bin_totals() -> KeyedTotals:
     """Within a group, the bins come from the highest down."""
-    return KeyedTotals(BIN_SUMS, lambda bins: bins["group"].astype(np.int64) * 2**16 - bins["bin"])
+    return KeyedTotals(BIN_SUMS, lambda bins: bins["group"].astype(np.int64) * 2**24 - bins["bin"])
 
 
-def with_edges(bins: Columns, raw: bool) -> Columns:
+def with_edges(bins: Columns, edges: Array) -> Columns:
     """Add the lower and upper edge of each bin."""
-    edges, number = score_edges(raw), bins["bin"].astype(np.intp)
+    number = bins["bin"].astype(np.intp)
     return bins | {"score_low": gather(edges, number), "score_high": gather(edges[1:], number)}
 
 
@@ -58,11 +58,11 @@ def bin_counts(ranked: Ranked, first_group: int, labelled: bool) -> Columns:
     }
 
 
-def unlabelled_bins(rows: Columns, request: Request) -> list[Columns]:
-    """The bins of rows that wait for their labels, for each slicing."""
+def unlabelled_bins(rows: Columns, request: Request) -> tuple[Columns, set[int], list[Columns]]:
+    """Rows that wait for their labels: in score order, their scores' widths, and their bins for each slicing."""
     score_bits, offsets = float_widths(rows), request.groups.offsets
     if len(score_bits) == 1:
         rows = request.select(rows, "score", "positive")  # narrower rows sort faster
     rows = by_score(rows)
-    rows["bin"] = bin_numbers(rows, request.settings.raw, score_bits)
-    return [bin_counts(ranked, offsets[column], labelled=False) for column, ranked in Ranked.each(rows, offsets)]
+    numbered = Ranked.each(rows | {"bin": bin_numbers(rows, request.settings.raw, score_bits)}, offsets)
+    return rows, score_bits, [bin_counts(ranked, offsets[column], labelled=False) for column, ranked in numbered]

@@ -14,10 +14,13 @@ def float_widths(rows: Columns) -> set[int]:
 
 
 def as_stored(cuts: Array, score_bits: int) -> Array:
-    """Thresholds for scores that were stored in a narrower float: a stored 0.3 is not above 0.3."""
+    """Thresholds for scores that were stored in a narrower float: a stored 0.3 is not above 0.3.
+
+    A stored 1.0 is exactly that in every width, so it is above any lower threshold, however close.
+    """
     with np.errstate(over="ignore"):
         rounded = cuts.astype(f"f{score_bits // 8}")
-    return np.where(np.isfinite(rounded), np.maximum(cuts, rounded), cuts)
+    return np.where(np.isfinite(rounded) & (rounded != 1), np.maximum(cuts, rounded), cuts)
 
 
 def range_numbers(rows: Columns, limits: Array, score_bits: set[int]) -> Array:
@@ -25,9 +28,9 @@ def range_numbers(rows: Columns, limits: Array, score_bits: set[int]) -> Array:
 
     They need a `score_bits` column only where widths are mixed.
     """
-    numbers = np.zeros(0, np.int16)
+    numbers = np.zeros(0, np.int16 if len(limits) < 2**15 else np.int32)
     for bits in score_bits:
         sizes = np.diff(count_up_to(rows["score"], as_stored(limits, bits)), prepend=0)
-        own = np.repeat(np.arange(len(limits), dtype=np.int16)[::-1], sizes[::-1])
+        own = np.repeat(np.arange(len(limits), dtype=numbers.dtype)[::-1], sizes[::-1])
         numbers = np.where(rows["score_bits"] == bits, own, numbers) if len(numbers) else own
     return numbers

@@ -1,10 +1,11 @@
 """Cut rows into score ranges that can be swept one by one and added up exactly."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scorewatch.arrays import Array, sums_at
 from scorewatch.budget import Budget, in_threads
@@ -32,6 +33,7 @@ class Piece(Struct, frozen=True):
 
     rows: Columns
     outside: dict[str, OutsideWeight] | None = None
+    runs: Sequence[Chunk] = ()  # if it was cut from sorted runs: all the rows, for whoever must read them again
 
     def around(self, column: str, ranked: Ranked) -> OutsideWeight | None:
         if self.outside is None:
@@ -93,11 +95,11 @@ def _from_sorted_runs(
         if sum(stop - start for _, start, stop in spans) <= 2 * piece_rows:
             rows = concat(list(_loaded(spans)))
             inside = _class_weights([rows], groups)
-            yield _placed(rows, inside, inside, above, totals)
+            yield replace(_placed(rows, inside, inside, above, totals), runs=runs)
         else:  # one score, which more rows have than a piece can hold
             inside = _class_weights(_loaded(spans), groups)
             for rows in _batched(_loaded(spans), piece_rows):
-                yield _placed(rows, _class_weights([rows], groups), inside, above, totals)
+                yield replace(_placed(rows, _class_weights([rows], groups), inside, above, totals), runs=runs)
         above = _added([above, inside], groups)
 
 

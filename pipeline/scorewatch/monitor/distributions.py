@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from scorewatch.arrays import Array
 from scorewatch.inputs.values import spelt
 from scorewatch.monitor.history import History
-from scorewatch.score_bins import score_edges
 
 
 class Distribution(Struct, frozen=True):
@@ -25,7 +24,7 @@ class Distribution(Struct, frozen=True):
     weight: Array
     positions: Array | None = None  # for a number: where each column stands, rising
     categories: list[str] | None = None  # otherwise: each column's name
-    bins: Array | None = None  # for the score: each column's bin in `score_counts`
+    bins: Array | None = None  # for the score: each column's bin in its grid
 
     @property
     def width(self) -> int:
@@ -43,18 +42,10 @@ class Distribution(Struct, frozen=True):
         return replace(self, column=columns.take(self.column), categories=names)
 
 
-def score_counts(history: History, days: Array, where: pl.Expr | None = None) -> pl.DataFrame:
-    """The `bin`, `positives`, `negatives` and whole `weight` of each `row` on some days, each row's bins falling."""
-    weight = pl.col("positives") + pl.col("negatives")
-    if history.overall("n_unlabelled")[days].any():
-        weight += pl.col("unlabelled")
-    return history.read("score_counts", ["bin", "positives", "negatives", weight.alias("weight")], days, where)
-
-
-def of_score(counts: pl.DataFrame, raw: bool) -> Distribution:
-    """The scores of labelled and unlabelled rows together, from some `score_counts`."""
+def of_score(counts: pl.DataFrame, edges: Array) -> Distribution:
+    """The scores of labelled and unlabelled rows together, from some `score_counts` and the edges of their bins."""
     row, bins, weights = (counts[name].to_numpy() for name in ("row", "bin", "weight"))
-    occupied, edges = np.bincount(bins) > 0, score_edges(raw)
+    occupied = np.bincount(bins) > 0
     column, kept = (occupied.cumsum(dtype=np.int32) - 1).take(bins), np.flatnonzero(occupied)
     # A bin stands at its upper edge, which is where round scores lie.
     return Distribution("score", row, column, weights, np.minimum(edges[1:], edges[-2])[kept], bins=kept)

@@ -11,6 +11,7 @@ from scorewatch.config.settings import Settings
 from scorewatch.errors import ScorewatchError, UsageError, suggestion
 from scorewatch.metrics.catalogue import FORMULAS
 from scorewatch.monitor.history import History
+from scorewatch.monitor.score_grid import ScoreGrid
 from scorewatch.results.files import FileSet
 from scorewatch.results.tables import GROUP
 
@@ -59,7 +60,9 @@ def explain(
     if metric in FORMULAS.keys() - {"positive_rate"}:
         _require_one_rule(history, [*baseline, day], metric)
     rows = file_set.read("score_counts" if metric == "roc_auc" else "metrics", dates=[*reference, date])
-    if metric != "roc_auc":  # releases before 0.4.0 stored none, as every row had a score
+    if metric == "roc_auc":
+        rows = _in_shared_bins(rows, bool(history.raw[day]))
+    else:  # releases before 0.4.0 stored none, as every row had a score
         rows = rows.with_columns(pl.col("scored_weight").fill_null(pl.col("weight")))
     rows = rows.with_columns(after=pl.col("date") == date)
     # A slicing can only explain the change if every date that is compared has it.
@@ -88,6 +91,12 @@ def _require_one_rule(history: History, days: list[int], metric: str) -> None:
     else:
         return
     raise ScorewatchError(f"{change}, so {metric} is not comparable.")
+
+
+def _in_shared_bins(counts: pl.DataFrame, raw: bool) -> pl.DataFrame:
+    """No finer than every date can tell, so that a change of bins does not pass for a change of AUC."""
+    wholes = counts.filter(slice="all").with_columns(weight=pl.col("positives") + pl.col("negatives"))
+    return ScoreGrid.fitted(wholes, raw).renumbered(counts, ["positives", "negatives"])
 
 
 def _concentration(parts: pl.DataFrame) -> float:

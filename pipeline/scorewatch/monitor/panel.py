@@ -121,6 +121,7 @@ class Panel:
             return {}
         # A bin may hold many scores. The counts of two classes tell. Otherwise earlier dates must have had more.
         counts = self.history.read("score_counts", ["only_score"], self.days[dates], pl.col("slice") == "all")
+        counts = counts.with_columns(pl.when(pl.len().over("row") == 1).then("only_score"))  # a split bin has several
         only = dict(zip((self.history.day[counts["row"].to_numpy()] - self.days[0]).tolist(), counts["only_score"]))
         scores = {date: only.get(date, median[date] if earlier_peak[date] < 0.5 else None) for date in dates.tolist()}
         return {date: float(score) for date, score in scores.items() if score is not None}

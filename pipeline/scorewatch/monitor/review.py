@@ -10,12 +10,13 @@ import polars as pl
 
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
-from scorewatch.monitor import arrivals, distributions, drift, estimates, tracking
+from scorewatch.monitor import arrivals, distributions, drift, estimates, scores, tracking
 from scorewatch.monitor.detection import detect
 from scorewatch.monitor.episodes import Ending
 from scorewatch.monitor.history import BaselinePeriod, History
 from scorewatch.monitor.incidents import Incident
 from scorewatch.monitor.profiles import Profiles, profile
+from scorewatch.monitor.score_grid import ScoreGrid
 from scorewatch.monitor.unwatched import mistakes
 from scorewatch.results.files import FileSet
 
@@ -120,7 +121,12 @@ def _until(retired: dt.date, incidents: list[Incident]) -> Iterator[Incident]:
 
 def _update(history: History, spec: Review, target: FileSet | None) -> Profiles:
     """Derive the stale days again, and store them in `target` if there is one."""
-    stale = list(_stale_blocks(history, spec.changed_since)) if spec.changed_since else []
+    changed_since, relabelled_since = spec.changed_since, spec.relabelled_since
+    if relabelled_since:
+        touched = (period for period in history.periods if history.dates[period.days[-1]] >= relabelled_since)
+        if any(scores.finer_grid(history, period) for period in touched):  # then labels have a say in drift's bins
+            changed_since = min(changed_since or relabelled_since, relabelled_since)
+    stale = list(_stale_blocks(history, changed_since)) if changed_since else []
     is_stale = np.zeros(len(history.dates), bool)
     for _, days in stale:
         is_stale[days] = True
@@ -147,12 +153,12 @@ def _update(history: History, spec: Review, target: FileSet | None) -> Profiles:
 
 def _estimate_again(history: History, relabelled_since: dt.date, is_stale: Array, target: FileSet) -> None:
     """For the days before the stale ones. Drift does not depend on labels, so theirs stands."""
-    for _, block in _stale_blocks(history, relabelled_since):
+    for period, block in _stale_blocks(history, relabelled_since):
         days = block[~is_stale[block] & (block >= history.first_own)]
         target.drop("estimates", [history.dates[day] for day in days])
-        if len(days) and (counts := distributions.score_counts(history, days)).height:
-            scores = distributions.of_score(counts, bool(history.raw[days[0]]))
-            for frame in estimates.estimate(scores, counts, history, days):
+        grid = ScoreGrid.fixed(bool(history.raw[period.days[0]]))  # with a finer one, these days are all stale
+        if len(days) and (counts := scores.score_counts(history, days, grid)).height:
+            for frame in estimates.estimate(distributions.of_score(counts, grid.edges), counts, grid, history, days):
                 target.add("estimates", history.with_keys(frame), history.model)
 
 
@@ -178,12 +184,11 @@ def _derive(
     own = days[:0] if only_profiles else days[days >= history.first_own]
     tables: dict[str, list[pl.DataFrame]] = {table: [] for table in DERIVED}
     found = list(distributions.of_features(history, needed))
-    counts = distributions.score_counts(history, needed)
+    counts, grid = scores.of_period(history, period, needed)
     if counts.height:  # several classes have none: their confidence is counted as a feature
-        scores = distributions.of_score(counts, bool(history.raw[days[0]]))
-        found.insert(0, scores)
+        found.insert(0, distributions.of_score(counts, grid.edges))
         if len(own):
-            tables["estimates"] += estimates.estimate(scores, counts, history, own)
+            tables["estimates"] += estimates.estimate(found[0], counts, grid, history, own)
     del counts  # the longest table of all, and drift has no more need of it
     # Slices are not judged while the baseline is taking shape, so their profiles can wait.
     profiled = (history.day >= days[0]) & (history.day <= days[-1]) & (period.complete | (history.group == 0))

@@ -9,8 +9,9 @@ import polars as pl
 
 from scorewatch.arrays import Array, sums_where_filled
 from scorewatch.metrics.catalogue import COUNTS
+from scorewatch.monitor.score_grid import PLACE, ScoreGrid
 from scorewatch.results.files import FileSet
-from scorewatch.score_bins import DECILES, score_edges
+from scorewatch.score_bins import DECILES
 
 SPANS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 FEWEST_GROUPS = 30  # before slices are left out, spans grow longer until this many fit
@@ -21,9 +22,13 @@ Pooled = tuple[dict[str, Any], list[str]]  # and what was left out
 def of_scores(file_set: FileSet, read: Reader, metrics: pl.DataFrame, allowance: int) -> Pooled:
     """The score bins of a two-class model, from which the page draws curves and counts at any threshold."""
     sums = ["positives", "negatives", "unlabelled", "score_sum"]
-    bins, only = read("score_counts", ["bin", "only_score", *sums]), pl.col("only_score")
+    bins, only = read("score_counts", [*PLACE, *sums]), pl.col("only_score")
+    bins = bins.with_columns(weight=pl.sum_horizontal(sums[:3])).filter(pl.col("weight") > 0)
+    wholes = bins.filter(group=0).rename({"day": "date"})
+    grid = ScoreGrid.fitted(wholes, metrics["score_type"][0] == "raw", exact=True)
+    bins = grid.renumbered(bins, sums)
     edges = bins.group_by("bin").agg(tied=~only.has_nulls() & (only.min() == only.max())).sort("bin")
-    occupied, limits = edges["bin"].to_numpy(), score_edges(metrics["score_type"][0] == "raw")
+    occupied, limits = edges["bin"].to_numpy(), grid.edges
     decile = np.searchsorted(DECILES, limits[occupied + 1])
     edges = edges.with_columns(score_low=limits[occupied], score_high=limits[occupied + 1], decile=decile)
     cell_of_bin = np.cumsum(np.bincount(occupied)) - 1

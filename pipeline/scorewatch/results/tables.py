@@ -114,10 +114,10 @@ TABLES = {
         },
     ),
     "score_counts": Table(
-        "Rows in each occupied score bin of a two-class model. Bins are the same everywhere, so they add up.",
+        "Rows in each occupied score bin of a two-class model. Any dates and groups add up by `bin`.",
         {
             **_KEYS,
-            "bin": (SMALL_COUNT, "The bin's number, rising with the score. Raw scores have a numbering of their own."),
+            "bin": (SMALL_COUNT, "The fixed bin's number, rising with the score. The parts of a split bin share it."),
             "score_low": (NUMBER, "The bin holds scores above this."),
             "score_high": (NUMBER, "The bin holds scores up to and including this."),
             **_CLASSES,
