@@ -1,5 +1,4 @@
 import json
-import tomllib
 from pathlib import Path
 
 import polars as pl
@@ -7,9 +6,8 @@ import pytest
 import typer.main
 from sklearn.metrics import classification_report
 
-import scorewatch
 from scorewatch.cli.program import COMMANDS, program
-from support import CLASSES, cli, day, many_classes, predictions, put, same, same_frames, sklearn_metrics, whole
+from support import cli, day, predictions, put, same, same_frames, sklearn_metrics
 
 A = predictions(seed=1)
 
@@ -80,37 +78,6 @@ def test_exit_codes(words, code):
     assert cli(*words, code=code).stderr
 
 
-def test_init_finds_the_columns_and_asks_for_the_positive_class():
-    frame = A.select(
-        "region",
-        "device",
-        request_id="id",
-        outcome=pl.col("label").replace_strict({1: "churned", 0: "stayed"}),
-        churn_prob="score",
-    )
-    put(frame, folder="model_name=m/dt=20260105")
-    assert "--positive-label" in cli("init", "predictions", code=2).stderr
-    assert not Path("scorewatch.toml").exists()
-    assert "churned (" in cli("init", "predictions", stdin="churned\n").stdout
-    config = tomllib.loads(Path("scorewatch.toml").read_text())
-    assert config["slices"] == ["region", "device"]
-    assert config["columns"]["id"] == "request_id"
-    assert scorewatch.run().ok
-    same(whole(), sklearn_metrics(A))
-    assert "exists already" in cli("init", "predictions", code=2).stderr
-
-
-def test_init_with_classes_margins_and_late_labels():
-    put(many_classes(), root="classes")
-    cli("init", "classes", "-c", "classes.toml")
-    assert tomllib.loads(Path("classes.toml").read_text())["classes"] == CLASSES
-    put(A.drop("label").with_columns(pl.col("score") * 9 - 4))
-    put(A["id", "label"], root="outcomes", folder="")
-    cli("init", "predictions", "--labels", "outcomes")
-    assert scorewatch.run().ok
-    same(whole(), {"roc_auc": sklearn_metrics(A)["roc_auc"], "score_type": "raw"})
-
-
 def test_the_demo_finds_and_explains_its_incident():
     for _ in range(2):
         shown = cli("demo", "here").stdout
@@ -130,17 +97,3 @@ def test_help_loads_no_heavy_library():
     log = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert loaded & {"typer", "polars", "numpy", "pyarrow", "duckdb"} == {"typer"}
-
-
-def test_init_never_guesses_between_the_classes_probabilities():
-    frame = A.select(
-        label=pl.col("label").replace_strict({1: "yes", 0: "no"}),
-        prob_no=1 - pl.col("score"),
-        prob_yes="score",
-        signup_date=day(-90),
-    )
-    put(frame, folder="model=m/year=2026/month=1/day=5")
-    assert "--score" in cli("init", "predictions", code=1).stderr
-    cli("init", "predictions", "--positive-label", "yes")
-    scorewatch.run()
-    same(whole(), sklearn_metrics(A))

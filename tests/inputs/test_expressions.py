@@ -8,6 +8,7 @@ import pytest
 import scorewatch
 from scorewatch import InputError, UsageError
 from scorewatch.config.load import load
+from scorewatch.inputs import computing, syntax
 from scorewatch.inputs.parquet import ParquetSource
 from support import TINY_MEMORY, cli, day, first, predictions, put, same, sklearn_metrics, stored, whole
 
@@ -251,6 +252,12 @@ def test_a_new_derived_date_moves_the_rows(run):
     run(derived={"date": "to_timestamp(ts)"})
     assert run(derived={"date": "to_timestamp(ts + 86400)"}).ok
     assert stored()["date"].to_list() == [day(1)]
+
+
+def test_the_thread_that_checked_an_expression_can_run_it():
+    table = pl.DataFrame({"x": [1, 2]}).to_arrow()
+    syntax.require_one_row("x + 1")
+    assert computing.compute("x + 1", {"x": table["x"]}, (), 2, "UTC").to_pylist() == [2, 3]
 
 
 def test_a_config_without_expressions_keeps_its_digest_and_loads_no_duckdb():

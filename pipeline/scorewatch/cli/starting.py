@@ -1,5 +1,7 @@
 """Commands for a first look."""
 
+import logging
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,10 +10,13 @@ import typer
 
 from scorewatch.cli import nightly, terminal
 from scorewatch.cli.options import Flags, with_flags
-from scorewatch.errors import InputError, UsageError
+from scorewatch.errors import UsageError
 
 if TYPE_CHECKING:
-    from scorewatch.inputs.propose import Proposal
+    from scorewatch.proposal.trial import Trial
+
+log = logging.getLogger(__name__)
+FIGURES = ["model", "n", "positive_rate", "mean_score", "roc_auc", "accuracy", "precision", "recall", "log_loss"]
 
 
 @with_flags()
@@ -53,72 +58,67 @@ def demo(flags: Flags, folder: Annotated[Path, typer.Argument(help="A new folder
     print(f"\nThe report: {folder / 'report.html'}")
 
 
-@with_flags("output", "label", "score", "positive_label", "by")
+@with_flags("output", "label", "score", "prediction", "positive_label", "threshold", "where", "by")
 def init(
     flags: Flags,
-    predictions: Annotated[
-        str, typer.Argument(metavar="INPUT", help="The predictions: a folder or s3://bucket/prefix.")
-    ],
+    predictions: Annotated[str, typer.Argument(metavar="INPUT", help="The predictions: a folder, a file or a table.")],
     labels: Annotated[str | None, typer.Option(metavar="PATH", help="A table of labels that arrive later.")] = None,
+    date: Annotated[str | None, typer.Option(metavar="COLUMN", help="When each prediction was made.")] = None,
 ) -> None:
-    """Look at your predictions and write a config for them.
+    """Look at your predictions, write a config for them, and show its figures on a sample.
 
-    It never overwrites one.
+    Where the rows allow two readings, it stops and names the flag that settles it. It never overwrites a config.
 
     \b
     Example:
       scorewatch init predictions --positive-label fraud
     """
-    import msgspec
-
     from scorewatch.config.load import DEFAULT_FILE
-    from scorewatch.config.settings import Columns
-    from scorewatch.inputs.classes import canonical
-    from scorewatch.inputs.discover import discover
-    from scorewatch.inputs.first_config import config_text
-    from scorewatch.inputs.propose import propose
+    from scorewatch.proposal.draft import TOP
+    from scorewatch.proposal.propose import propose
+    from scorewatch.proposal.scoring import Given
 
     target = flags["config"] or DEFAULT_FILE
     if target.exists():
         raise UsageError(f"{target} exists already. Edit it, or name another file with -c.")
-    given = {role: flags[role] for role in ("label", "score", "weight") if flags[role]}
-    found = {
-        location: discover(location, msgspec.convert(given, Columns))
-        for location in filter(None, (predictions, labels))
-    }
-    for location, sources in found.items():
-        if not sources:
-            raise InputError(f"There are no Parquet files in {location}.")
-    proposal = propose(found[predictions], given, found[labels] if labels else [], flags["positive_label"])
-    for line in _findings(proposal):
-        print(terminal.printable(line))
-    positive = flags["positive_label"]
-    if positive is None and proposal.needs_positive:
-        try:
-            positive = typer.prompt("Which label is the positive class", err=True)
-        except typer.Abort:
-            raise UsageError(
-                "Say which label is the positive class with --positive-label. Nothing was written."
-            ) from None
-    if positive is not None and len(proposal.label_counts) > 1 and canonical(positive) not in proposal.label_counts:
-        raise UsageError(
-            f"{positive!r} is not one of the labels: {', '.join(proposal.label_counts)}. Nothing was written."
-        )
-    text = config_text(proposal, flags | {"positive_label": positive}, target, predictions, labels)
+    given = Given(date=date, **{name: flags[name] for name in Given.__struct_fields__ if name in flags})
+    draft, trial = propose(predictions, labels, flags["output"] or "results", given, _ask_for_the_positive)
+    draft.set(TOP, "input", _beside(target, predictions))
+    if labels:
+        draft.set("labels", "input", _beside(target, labels), "joined on id")
     with target.open("x", encoding="utf-8") as file:
-        file.write(text)
-    dated = "date" in proposal.columns or any(source.date for source in found[predictions])
+        file.write(draft.text())
+    width = max(map(len, draft.findings))
+    for topic, finding in draft.findings.items():
+        print(terminal.printable(f"{topic:{width}}  {finding}"))
+    _print_trial(trial)
     named = f" -c {shlex.quote(str(target))}" if target != DEFAULT_FILE else ""
-    command = f"run{named}" if dated else f"eval{named}  (`run` needs a date, and none was found)"
-    print(f"Wrote {target}. Check it, then: scorewatch {command}")
+    command = f"run{named}" if "date" in draft.findings else f"eval{named}  (`run` needs a date, and none was found)"
+    print(f"\nWrote {target}. Check it, then: scorewatch {command}")
 
 
-def _findings(proposal: "Proposal") -> list[str]:
-    assert proposal.score_range
-    low, high = proposal.score_range
-    shown = ", ".join(f"{value} ({count:,})" for value, count in proposal.label_counts.most_common(10))
-    return [
-        *(f"{role:7} {name}" for role, name in proposal.columns.items()),
-        f"slices  {', '.join(proposal.slices) or 'none found'}",
-        f"In a sample, labels are {shown}, and scores run from {low:.4g} to {high:.4g}.",
-    ]
+def _ask_for_the_positive(labels: str) -> str:
+    print(terminal.printable(f"In a sample, the labels are {labels}."))
+    try:
+        return str(typer.prompt("Which label is the positive class", err=True))
+    except typer.Abort:
+        raise UsageError("Say which label is the positive class with --positive-label. Nothing was written.") from None
+
+
+def _beside(config: Path, location: str) -> str:
+    """A location as the config must name it, since its paths are relative to itself."""
+    is_relative_path = Path(location).exists() and not Path(location).is_absolute()
+    return os.path.relpath(location, config.parent) if is_relative_path else location
+
+
+def _print_trial(trial: "Trial") -> None:
+    from scorewatch.cli import output
+    from scorewatch.job.remarks import Remarks
+
+    print("\nOn a sample of the files, the config gives:\n")
+    figures = trial.metrics.select(column for column in trial.metrics[FIGURES] if column.count())
+    output.print_table(figures)
+    terminal.tell_left_out(int(trial.metrics["n_unlabelled"].sum()), int(trial.metrics["n_invalid"].sum()))
+    Remarks.tell(trial.remarks)
+    for problem in trial.problems[: terminal.PROBLEMS_SHOWN]:
+        log.warning("%s", problem)

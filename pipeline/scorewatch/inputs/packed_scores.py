@@ -25,6 +25,7 @@ from scorewatch.rows import score_column
 
 SPARK_FIELDS = {"type", "size", "indices", "values"}
 SPARK_SPARSE = 0  # the `type` of a sparse vector
+CLASS_FIELDS = {"label", "class", "key"}
 NAMES_SHOWN = 8
 
 
@@ -213,18 +214,17 @@ def _of_fields(structs: Any, names: Sequence[str]) -> Unpacked:
     return [fields[canonical(name)] for name in names], []
 
 
-def _names_and_scores(pairs: Any) -> tuple[Any, Any]:
-    """The score is the one field with fractions. A map's key comes first, and may be a float too."""
-    fields = pairs.flatten()
-    if len(fields) != 2:
+def pair_fields(pair: Any) -> tuple[int, int]:
+    """Which field of a pair's type is the class, and which the score: told by name, or else by which has fractions."""
+    if pair.num_fields != 2:
         raise values.UnusableColumn("holds lists that are not of (label, score) pairs. Pick the score under [derived]")
-    first, second = fields
-    scores_first = pa.types.is_floating(first.type) and not pa.types.is_floating(second.type)
-    if pairs.type.field(1).name.casefold() in ("label", "class"):
-        scores_first = True
-    elif pairs.type.field(0).name.casefold() in ("label", "class", "key"):
-        scores_first = False
-    return (second, first) if scores_first else (first, second)
+    first, second = ((field.name.casefold() in CLASS_FIELDS, not pa.types.is_floating(field.type)) for field in pair)
+    return (1, 0) if second > first else (0, 1)
+
+
+def _names_and_scores(pairs: Any) -> tuple[Any, Any]:
+    names, scores = (pairs.flatten()[place] for place in pair_fields(pairs.type))
+    return names, scores
 
 
 def _of_pairs(lengths: Array, keys: Any, scores: Any, names: Sequence[str]) -> Unpacked:

@@ -145,7 +145,7 @@ def require_one_row(text: str) -> None:
         raise UsageError(f"uses {problem}. An expression sees only one row, and must always give it the same value")
     nulls = "".join(f", null as {quoted(name)}" for name in syntax_of(text).columns)
     try:
-        connection().execute(f"describe select {bracketed(text)} from (select 1{nulls})")
+        connection().execute(f"describe select {bracketed(text)} from (select 1{nulls})").fetchall()
     except duckdb.CatalogException as error:
         raise UsageError(f"names what DuckDB does not have ({first_line(error)})") from None
     except duckdb.Error:
