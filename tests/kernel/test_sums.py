@@ -101,18 +101,6 @@ def test_paired_placements(scores, weighted, budget):
     agree(got, reference.paired_placements(both_classes), "label")
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_features(weighted):
-    rows = sample("rounded", weighted).with_columns(
-        (pl.col("by:shop") % 7).alias("category:kind"), (pl.col("score") * 10).round().alias("number:tenths")
-    )
-    sums, valid = sums_of(rows), reference.long(rows, GROUPS).filter(pl.col("label") != INVALID)
-    counts = {"n": pl.len(), "weight": pl.sum("weight")}
-    agree(sums["category:kind"], valid.group_by("group", code="category:kind").agg(**counts), "code")
-    in_bins = valid.group_by("group", value_low="number:tenths").agg(**counts, total=pl.sum("number:tenths"))
-    agree(sums["number:tenths"], in_bins, "value_low")
-
-
 @pytest.mark.parametrize("scores", SCORES)
 @pytest.mark.parametrize("budget", ["filtered", "spilled"])
 def test_every_sum_is_the_same_in_pieces(scores, budget):

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from scorewatch.config.alerting import Address, Mute
 
@@ -157,11 +158,13 @@ class Drift(Section, frozen=True):
 
     baseline: DateRange | None = None
     features: tuple[Name, ...] = ()
+    categorical: tuple[Name, ...] = ()  # features whose numbers are names
     reference: str = ""  # empty means none
 
     def __post_init__(self) -> None:
         if self.baseline and self.reference:
             raise ValueError("`baseline` and `reference` both say what to compare with; keep one")
+        force_setattr(self, "features", tuple(dict.fromkeys([*self.features, *self.categorical])))
 
 
 class Effects(Section, frozen=True):
@@ -311,6 +314,7 @@ class Settings(Section, frozen=True):
             "classes": self.classes or {},
             "edges": dict(sorted(self.edges.items())),
             "features": sorted(set(self.drift.features)),
+            **({"categorical": sorted(set(self.drift.categorical))} if self.drift.categorical else {}),
             "late_labels": bool(self.labels.input),
             **{key: value for key, value in optional.items() if value},
         }

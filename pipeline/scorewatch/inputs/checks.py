@@ -18,10 +18,11 @@ from scorewatch.inputs.batches import Batch, agree, disagreement, missing_column
 from scorewatch.inputs.classes import Classes
 from scorewatch.inputs.coded import Coded, Text, cross
 from scorewatch.inputs.decisions import Decisions
+from scorewatch.inputs.features import Feature
 from scorewatch.inputs.groups import GROUP_LIMIT, Slicing
 from scorewatch.inputs.ids import combined, keys_of
 from scorewatch.inputs.sources import Source, Wanted
-from scorewatch.rows import CATEGORY, INVALID, NUMBER, UNLABELLED
+from scorewatch.rows import INVALID, UNLABELLED
 
 PROBABILITY_SLACK = 1e-6
 LARGEST_WEIGHT = 1e50  # the fourth powers in MCC must stay finite
@@ -48,14 +49,14 @@ class Scan:
         self.with_partitions = with_partitions or settings.drop_duplicates
         self.score_columns = packed_scores.columns_of(settings)
         self.slicings = [Slicing(columns, units) for columns in settings.slicings]
-        self.categories = {name: Slicing((name,), 1) for name in features}
+        self.features = {name: Feature(name, units, name in settings.drift.categorical) for name in features}
         self.classes = Classes(settings, units)
         self.decisions = Decisions(settings, self.classes, units)
         self.faults: dict[int, Fault] = {}
         self.missing: dict[str, set[str]] = {}  # a slice or feature -> the files that lack it
         self.filtered = np.zeros(units, np.int64)  # the rows that `where` left out
 
-    def wanted(self) -> Wanted:
+    def wanted(self, untyped: bool = False) -> Wanted:
         """The columns that the checks read, whether the input holds them or they are derived."""
         names = self.settings.columns
         sliced = [name for slicing in self.slicings for name in slicing.columns]
@@ -65,9 +66,9 @@ class Scan:
             names.weight,
             *(names.ids if self.with_ids else ()),
         ]
-        return {
-            name: name not in plain for name in (*sliced, *self.categories, label, names.prediction, *plain) if name
-        }
+        if untyped:  # in a CSV file a feature may be numbers, with decimal commas
+            plain += [name for name in self.features if name not in (*sliced, *self.settings.drift.categorical)]
+        return {name: name not in plain for name in (*sliced, *self.features, label, names.prediction, *plain) if name}
 
 
 class BatchCheck:
@@ -103,8 +104,8 @@ class BatchCheck:
             self._refuse_overfull(
                 slicing, slicing.overfull, "Slice on a coarser column, or cut a number into ranges with [edges]"
             )
-        for name in scan.categories:
-            rows |= self._feature(name)
+        if scan.features:
+            rows |= self._features()
         frame = pl.DataFrame(rows).hstack(keys)
         return frame.filter(~np.isin(self.unit, list(scan.faults))) if scan.faults else frame
 
@@ -238,16 +239,12 @@ class BatchCheck:
             codes, [f"<{spelt[0]}", *(f"[{a}, {b})" for a, b in itertools.pairwise(spelt)), f">={spelt[-1]}", None]
         )
 
-    def _feature(self, name: str) -> dict[str, Array]:
-        with self._column(name, None):
-            if name in self.batch.columns and values.is_number(self.batch.table[name]):
-                return {NUMBER + name: self._numbers(name, None)}
-            slicing = self.scan.categories[name]
-            codes = slicing.assign(np.zeros(len(self.unit), np.uint8), [self.batch.coded(name)])
-        self._refuse_overfull(
-            slicing, set(self.unit.tolist()) if slicing.overfull else set(), "Monitor a coarser feature"
-        )
-        return {CATEGORY + name: codes}
+    def _features(self) -> dict[str, Array]:
+        columns, unit_rows = dict[str, Array](), np.bincount(self.unit, minlength=self.scan.units)
+        for name, feature in self.scan.features.items():
+            with self._column(name, None):
+                columns |= feature.columns(self.batch, self.unit, unit_rows)
+        return columns
 
     def _refuse_overfull(self, slicing: Slicing, units: set[int], fix: str) -> None:
         if units:

@@ -11,6 +11,7 @@ from scorewatch.config.settings import Config
 from scorewatch.errors import Fault
 from scorewatch.inputs.batches import DEFAULT_MODEL, Batch, Partition, batches
 from scorewatch.inputs.checks import BatchCheck, BatchFailed, Scan
+from scorewatch.inputs.csv import CsvSource
 from scorewatch.inputs.deriving import Deriver, ExpressionFailed
 from scorewatch.inputs.expressions import expressions_of
 from scorewatch.inputs.placing import Placer
@@ -52,7 +53,8 @@ class _Reader:
     def wanted(self) -> dict[str, bool]:
         # A file that its path does not place may hold other models' rows, which their own `where` may excuse.
         excusing = not all(file.model for file in self.files)
-        return {**self.placer.wanted(excusing), **self.deriver.expressions.to_read(self.scan.wanted())}
+        own = self.scan.wanted(untyped=any(isinstance(file, CsvSource) for file in self.files))
+        return {**self.placer.wanted(excusing), **self.deriver.expressions.to_read(own)}
 
     def file_failed(self, source: Source, fault: Fault) -> None:
         for partition in self.files[source]:

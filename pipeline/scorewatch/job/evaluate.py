@@ -1,16 +1,20 @@
 """One task, from files to result frames: labelled rows, their sums, their metrics. Every interface comes here."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import polars as pl
 from msgspec import Struct
 
 from scorewatch.errors import Fault
+from scorewatch.inputs.features import settled
 from scorewatch.job.contents import checksums, rows_by_unit
+from scorewatch.job.feature_counts import feature_tables
 from scorewatch.job.labelled import LabelledRows, labelled_rows
 from scorewatch.job.remarks import Remarks, inverted_units
 from scorewatch.job.tasks import Task
-from scorewatch.kernel import group_sums
+from scorewatch.kernel import FeatureCounts, group_sums
 from scorewatch.labels.index import OnIds
 from scorewatch.labels.join import Joined
 from scorewatch.metrics import notes
@@ -32,22 +36,38 @@ class Evaluated(Struct):
     joined: Joined
 
 
-def evaluate_task(task: Task, detail: bool, on_ids: OnIds | None = None) -> Evaluated:
-    """`metrics` for each unit that did not fail and, with `detail`, every other table."""
+def evaluate_task(
+    task: Task, detail: bool, on_ids: OnIds | None = None, on_features: Callable[[pl.DataFrame], None] | None = None
+) -> Evaluated:
+    """`metrics` for each unit that did not fail and, with `detail`, every other table.
+
+    `feature_counts` may be too long to hold. With `on_features`, that is given its rows part by part instead.
+    """
     settings, scratch = task.settings, Scratch(task.budget.spool_bytes)
-    features = settings.drift.features if detail and not task.units[0].features_kept else ()
-    read = labelled_rows(task, scratch, features, on_ids=on_ids)
+    with_features = detail and not task.units[0].features_kept
+    read = labelled_rows(task, scratch, settings.drift.features if with_features else (), on_ids=on_ids)
     checksum = checksums(task, read.rows, read.duplicates) if detail else {}
-    sums = group_sums(read.rows.drain(), read.groups, settings, task.budget, scratch, detail)
-    tables = result_tables(sums, settings, read.categories)
+    rows = map(partial(settled, read.features.values()), read.rows.drain())
+    features = FeatureCounts(read.groups, task.budget, scratch)
+    sums = group_sums(
+        rows, read.groups, settings, task.budget, scratch, detail, features=features if with_features else None
+    )
+    tables = result_tables(sums, settings)
     metrics = tables.pop("metrics").hstack(_keys(task, read))
     # Empty groups are left out, except for a whole unit, and so are all the groups of a unit that failed.
     wanted = (metrics["n_rows"] > 0) | (metrics["group"] < len(task.units))
     if read.faults:
         wanted &= ~metrics["unit"].is_in(list(read.faults))
     named = {"metrics": _in_order(metrics.filter(wanted), task)}
+    with_names = partial(_with_names, keys=metrics[["unit", *KEYS]], wanted=wanted, read=read, units=len(task.units))
     if detail:
-        named |= _with_names(tables, metrics[["unit", *KEYS]], wanted, read, len(task.units))
+        named |= with_names(tables)
+        parts = (with_names({"part": part})["part"] for part in feature_tables(features, read))
+        if on_features:
+            for part in parts:
+                on_features(part)
+        elif held := list(parts):
+            named["feature_counts"] = pl.concat(held)
     named = {name: TABLES[name].checked(table) for name, table in named.items()}
     counts, duplicates = {}, rows_by_unit(read.duplicates)
     wholes = metrics.head(len(task.units))[["note", *ROW_COUNTS]].cast(dict.fromkeys(ROW_COUNTS[:-1], pl.Int64))

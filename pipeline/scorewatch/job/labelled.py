@@ -10,6 +10,7 @@ from scorewatch.arrays import Array
 from scorewatch.errors import Fault
 from scorewatch.inputs.checks import Scan
 from scorewatch.inputs.classes import Classes
+from scorewatch.inputs.features import Feature
 from scorewatch.inputs.groups import groups_of
 from scorewatch.inputs.reading import read_rows
 from scorewatch.job.conflicts import conflicting_ids
@@ -19,7 +20,7 @@ from scorewatch.job.remarks import Remarks
 from scorewatch.job.tasks import Task
 from scorewatch.labels.index import OnIds
 from scorewatch.labels.join import Joined, LabelJoin
-from scorewatch.rows import CATEGORY, PREDICTED_CLASS, Groups
+from scorewatch.rows import Groups
 from scorewatch.spool import Scratch, Spool
 
 
@@ -29,7 +30,8 @@ class LabelledRows(Struct):
     rows: Spool
     groups: Groups
     classes: Classes
-    categories: dict[str, list[str | None]]  # for each `category:` column
+    features: dict[str, Feature]
+    decisions: list[str]  # the name of each predicted class
     faults: dict[int, Fault]  # by unit. Some rows of such a unit may be in the spool, and mean nothing
     remarks: Remarks
     filtered: Array  # by unit, how many rows `where` left out
@@ -63,14 +65,13 @@ def labelled_rows(
     noted = _check_labels(task, scan, scratch)
     if len(scan.faults) == len(task.units):
         spool = Spool(scratch)
-    categories = {CATEGORY + name: slicing.members()[1] for name, slicing in scan.categories.items()}
-    categories[PREDICTED_CLASS] = list(scan.decisions.names)
     remarks = Remarks(scan.missing, joined.conflicts, conflicting_ids(task, joined), noted)
     return LabelledRows(
         spool,
         groups_of(scan.slicings),
         scan.classes,
-        categories,
+        scan.features,
+        list(scan.decisions.names),
         scan.faults,
         remarks,
         scan.filtered,

@@ -1,6 +1,7 @@
 """The work that `run` hands to workers: write a task's tables, then fold one model's new files into its old ones."""
 
 import datetime as dt
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -45,12 +46,12 @@ def evaluate_and_write(file_set: FileSet, task: Task) -> Written:
         write(INDEX, ids.hstack(units[ids["unit"]]))
 
     kept = bool(task.units[0].features_kept)
-    result = evaluate_task(task, detail=period == "day", on_ids=write_ids if period == "day" and not kept else None)
+    on_ids = write_ids if period == "day" and not kept else None
+    result = evaluate_task(task, period == "day", on_ids, on_features=partial(write, "feature_counts"))
     if kept and not _leaves_out_the_same_rows(task, result):
         return evaluate_and_write(file_set, task.in_full())
     for table, rows in result.tables.items():
-        if not (kept and table in FROM_FEATURES):
-            write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
+        write(PERIOD_TABLES[period] if table == "metrics" else table, rows)
     return Written(file_set.files, result.counts, result.faults, result.remarks, result.joined, kept)
 
 

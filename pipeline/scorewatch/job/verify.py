@@ -79,6 +79,7 @@ def _as_stored(definition: str, now: Settings) -> Settings:
     """The settings that made some results. Where the labels are is not among them, so that is as it is now."""
     stored = json.loads(definition)
     del stored["features"]
+    stored.pop("categorical", None)
     stored.pop("logged", None)  # it follows from the columns
     labels = msgspec.structs.replace(now.labels, **stored.pop("labels", {"match": "latest", "missing": None}))
     if not stored.pop("late_labels"):

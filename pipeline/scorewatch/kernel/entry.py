@@ -30,11 +30,12 @@ def group_sums(
     scratch: Scratch,
     detail: bool = False,
     versus: Settings | None = None,
+    features: FeatureCounts | None = None,
 ) -> dict[str, pl.DataFrame]:
     """Frames of sums, each with a `group` column. `rows` (see `scorewatch.rows`) are read once, and not changed.
 
     The frame `groups` has a row for every group, in order. `binary.sums` and `multiclass.sums` list the others.
-    With `detail` there are also the sums behind the longer tables, among them a frame for each feature column.
+    With `detail` there are also the sums behind the longer tables. `features` is handed every batch.
     With `versus`, the settings of a second model, the rows are pairs and the frames are those of `paired.sums`.
     """
     request = Request(groups, settings, budget, scratch, detail)
@@ -42,7 +43,7 @@ def group_sums(
     if versus:
         return {name: pl.DataFrame(columns) for name, columns in paired.sums(batches, request, versus).items()}
     logged = settings.kind.logged
-    left_out, features = GroupTotals(len(groups), LEFT_OUT), FeatureCounts(groups)
+    left_out = GroupTotals(len(groups), LEFT_OUT)
 
     def counted(batch: Columns) -> Columns:
         if batch["label"].min() < 0:
@@ -50,7 +51,7 @@ def group_sums(
         if logged and (unscored := ~has_score(batch) & (batch["label"] != INVALID)).any():
             counts = request.sums_by_group(keep(request.select(batch), unscored))[0]
             left_out.add(np.arange(len(groups)), {"n_unscored": counts})
-        if detail:
+        if features:
             features.add(batch)
         return batch
 
@@ -62,7 +63,7 @@ def group_sums(
     else:
         sums = binary.sums(map(counted, batches), request)
     sums["groups"] |= left_out.columns()
-    return {name: pl.DataFrame(columns) for name, columns in (sums | features.columns()).items()}
+    return {name: pl.DataFrame(columns) for name, columns in sums.items()}
 
 
 def _left_out(batch: Columns, request: Request) -> Columns:

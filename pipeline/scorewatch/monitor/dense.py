@@ -1,4 +1,4 @@
-"""Sparse counts made dense, a few groups at a time, so that all their days can be compared at once.
+"""Sparse counts of the score made dense, a few groups at a time, so that all their days can be compared at once.
 
 This is NumPy because the distances need cumulative sums over aligned bins, for which Polars would have to join
 every bin of every group to its baseline.
@@ -22,14 +22,15 @@ class DenseCounts(NamedTuple):
 
     rows: Array  # [day, group]: its row of `metrics`, or -1
     counts: Array  # [day, group, column], and a last column for the nulls
-    positions: Array | None  # of a number's columns: [column], or [group, column] where empty ones were dropped
+    positions: Array  # of the columns: [column], or [group, column] where empty ones were dropped
 
 
 def dense_blocks(counts: Distribution, history: History, loaded: Array) -> Iterator[DenseCounts]:
     """Every group of the `loaded` days, largest first.
 
-    Small groups fill few of a number's columns. They go together, and each keeps only the columns that it fills.
+    Small groups fill few of the columns. They go together, and each keeps only the columns that it fills.
     """
+    assert counts.positions is not None
     runs = run_bounds(counts.row)
     run_rows, run_sizes = counts.row.take(runs[:-1]), np.diff(runs)
     entries = np.bincount(history.group.take(run_rows), run_sizes, history.groups.height)
@@ -50,12 +51,12 @@ def dense_blocks(counts: Distribution, history: History, loaded: Array) -> Itera
     weight, full_width, first = _as_integers(counts.weight), counts.width + 1, 0
     while first < len(groups):
         most_entries = int(entries[groups[first]])
-        most_filled = full_width if counts.positions is None else min(most_entries + 1, full_width)
+        most_filled = min(most_entries + 1, full_width)
         last = min(first + max(BLOCK_CELLS // max(len(loaded) * most_filled, full_width), 1), len(groups))
         own = by_rank[first_runs[first] : first_runs[last]]
         at, group, sizes = spans(runs[own], runs[own + 1]), run_ranks[own] - first, run_sizes[own]
         column, positions, width = counts.column.take(at), counts.positions, full_width
-        if positions is not None and most_entries < SPARSE_ENTRIES * full_width:
+        if most_entries < SPARSE_ENTRIES * full_width:
             column, positions = _only_filled(np.repeat(group * full_width, sizes) + column, last - first, positions)
             width = positions.shape[1] + 1
         dense = np.zeros((len(loaded), last - first, width), weight.dtype)

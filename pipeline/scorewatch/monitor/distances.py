@@ -11,7 +11,6 @@ from scorewatch.arrays import Array
 from scorewatch.score_bins import DECILES
 
 SMALLEST_SHARE = 1e-4  # keeps PSI finite on empty cells
-FEWEST_EXPECTED = 5  # rows in a cell of a chi-squared test (Cochran 1954)
 ROUNDING = 1e-9  # shares closer than this are equal
 TINY, NEARLY_ONE = 1e-300, 1 - 2**-53  # keep an empty cell from a division by zero, and from its logarithm
 
@@ -55,9 +54,7 @@ def share_up_to(cdf: Array, columns: Array) -> Array:
 
 
 def numeric(current: Cdfs, reference: Cdfs, positions: Array) -> dict[str, Array]:
-    """The figures of `drift` for a number. PSI and Jensen-Shannon use the reference's deciles as cells."""
-    from scipy.special import kolmogorov
-
+    """The figures of `drift` for the score. PSI and Jensen-Shannon use the reference's deciles as cells."""
     gap = current.cdf - reference.cdf
     np.abs(gap, out=gap)
     both = np.where((current.null_share < 1) & (reference.null_share < 1), 1, np.nan)
@@ -70,31 +67,20 @@ def numeric(current: Cdfs, reference: Cdfs, positions: Array) -> dict[str, Array
     cells = (_cells(side, share_up_to(side.cdf, cuts)) for side in (current, reference))
     sizes = [side.size * (1 - side.null_share) for side in (current, reference)]
     return {
-        **_divergences(*cells),
+        **divergences(*cells),
         "ks": ks,
         "ks_error": np.minimum(current.peak, reference.peak) * both,
         "wasserstein": np.vecdot(gap[..., :-1], np.diff(positions)) * both,
-        "p_value": kolmogorov(ks * np.sqrt(sizes[0] * sizes[1] / (sizes[0] + sizes[1]))),
+        "p_value": ks_p_value(ks, *sizes),
     }
 
 
-def categorical(current: Cdfs, reference: Cdfs) -> dict[str, Array]:
-    """The figures of `drift` for categories. Those that need an order are NaN."""
-    from scipy.special import chdtrc
+def ks_p_value(ks: Array, rows: Array, other_rows: Array) -> Array:
+    """From Kolmogorov's limiting distribution."""
+    from scipy.special import kolmogorov
 
-    now, before = (_cells(side, np.moveaxis(side.cdf, -1, 0)) for side in (current, reference))
-    sizes = current.size, reference.size
-    pooled = (now * sizes[0] + before * sizes[1]) / (sizes[0] + sizes[1])
-    # Chi-squared fails where few rows are expected, so for the test such categories share one cell.
-    sparse = pooled * np.minimum(*sizes) < FEWEST_EXPECTED
-    gap, pooled = (np.vstack([cells * ~sparse, [(cells * sparse).sum(axis=0)]]) for cells in (now - before, pooled))
-    terms = np.square(gap) / np.where(pooled > 0, pooled, np.inf) * sizes[0] * sizes[1] / (sizes[0] + sizes[1])
-    freedom = (pooled > 0).sum(axis=0) - 1
-    return {
-        **_divergences(now, before),
-        **dict.fromkeys(["ks", "ks_error", "wasserstein"], np.full(freedom.shape, np.nan)),
-        "p_value": np.where(freedom > 0, chdtrc(freedom, terms.sum(axis=0)), 1),
-    }
+    p_value: Array = kolmogorov(ks * np.sqrt(rows * other_rows / (rows + other_rows)))
+    return p_value
 
 
 def _cells(side: Cdfs, cumulative: Array) -> Array:
@@ -102,12 +88,16 @@ def _cells(side: Cdfs, cumulative: Array) -> Array:
     return np.concatenate([np.diff(cumulative, axis=0, prepend=0) * (1 - side.null_share), side.null_share[None]])
 
 
-def _divergences(now: Array, before: Array) -> dict[str, Array]:
+def divergences(now: Array, before: Array) -> dict[str, Array]:
+    """PSI and the Jensen-Shannon distance, from each side's share in each cell."""
+    psi, bits = (terms.sum(axis=0) for terms in divergence_terms(now, before))
+    return {"psi": psi, "js": np.sqrt(np.clip(bits, 0, 1))}
+
+
+def divergence_terms(now: Array, before: Array) -> tuple[Array, Array]:
+    """What each cell adds to PSI, and to the Jensen-Shannon divergence in bits."""
     floored = np.maximum(now, SMALLEST_SHARE), np.maximum(before, SMALLEST_SHARE)
     # Through log1p, or the root would turn the rounding of two equal shares into a distance of 1e-8.
     lean = np.clip((now - before) / (now + before + TINY), -NEARLY_ONE, NEARLY_ONE)
-    bits = (now * np.log1p(lean) + before * np.log1p(-lean)).sum(axis=0) / np.log(2)
-    return {
-        "psi": ((floored[0] - floored[1]) * np.log(floored[0] / floored[1])).sum(axis=0),
-        "js": np.sqrt(np.clip(bits / 2, 0, 1)),
-    }
+    bits = (now * np.log1p(lean) + before * np.log1p(-lean)) / np.log(4)
+    return (floored[0] - floored[1]) * np.log(floored[0] / floored[1]), bits

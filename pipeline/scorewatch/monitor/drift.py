@@ -1,4 +1,4 @@
-"""The `drift` table: how far each date is from the baseline, and from the date before."""
+"""The score's rows of `drift`: how far each date is from the baseline, and from the date before."""
 
 import numpy as np
 import polars as pl
@@ -9,8 +9,6 @@ from scorewatch.monitor.dense import dense_blocks
 from scorewatch.monitor.distances import Cdfs
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import BaselinePeriod, History
-
-CATEGORY_LIMIT = 500  # rarer categories share one column, which bounds the dense counts
 
 
 def days_needed(history: History, period: BaselinePeriod, days: Array) -> Array:
@@ -35,7 +33,7 @@ def measure(
     first = min([targets[0], *with_previous[:1] - 1])
     sizes = history.figure("n_effective_valid")
     moves = []
-    for rows, dense, positions in dense_blocks(counts.commonest(CATEGORY_LIMIT), history, loaded):
+    for rows, dense, positions in dense_blocks(counts, history, loaded):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, size = dense[..., :-1], np.where(rows >= 0, sizes[rows], 0)
             parts = values.cumsum(axis=-1, dtype=values.dtype), dense[..., -1], size, values.max(axis=-1)
@@ -49,12 +47,12 @@ def measure(
             ):
                 if len(compared):
                     figures = _distances(daily.at(_span(compared - first)), reference, rows[compared], positions)
-                    moves.append(_frame(figures, feature=counts.feature, reference=name))
+                    moves.append(frame_of(figures, feature=counts.feature, reference=name))
     return moves
 
 
-def _frame(figures: dict[str, Array], **constants: str) -> pl.DataFrame:
-    """Made of Series, which is five times quicker than from the dict itself."""
+def frame_of(figures: dict[str, Array], **constants: str) -> pl.DataFrame:
+    """Figures and constant texts as a frame. It is made of Series, which is five times quicker than from the dict."""
     columns = [pl.Series(name, values, nan_to_null=True) for name, values in figures.items()]
     texts = [pl.Series(name, [text]).new_from_index(0, len(columns[0])) for name, text in constants.items()]
     return pl.DataFrame(texts + columns)
@@ -73,11 +71,8 @@ def _running(parts: Array, every: bool) -> Array:
     return sums
 
 
-def _distances(current: Cdfs, reference: Cdfs, rows: Array, positions: Array | None) -> dict[str, Array]:
+def _distances(current: Cdfs, reference: Cdfs, rows: Array, positions: Array) -> dict[str, Array]:
     """The figures of `drift`, and the `row` of each, wherever both sides have rows."""
-    if positions is None:
-        figures = distances.categorical(current, reference)
-    else:
-        figures = distances.numeric(current, reference, positions)
+    figures = distances.numeric(current, reference, positions)
     comparable = (rows >= 0) & ~np.isnan(current.null_share) & ~np.isnan(reference.null_share)
     return {name: values[comparable] for name, values in (figures | {"row": rows}).items()}

@@ -59,7 +59,7 @@ def profile(counts: Distribution, history: History, rows: Array, baseline: Array
     figures = {"peak": np.maximum.reduceat(weight, bounds[:-1]) / total}
     if len(filled) and counts.positions is not None:
         is_probability = counts.feature == "score" and not history.raw[history.day[filled[0]]]
-        figures |= _of_a_number(counts.positions, column, weight, bounds, is_probability)
+        figures |= _of_a_number(counts.positions, counts.widths, column, weight, bounds, is_probability)
     elif len(filled):
         entry_of = np.repeat(np.arange(len(filled)), np.diff(bounds))
         figures |= _of_categories(counts.categories or [], column, weight / total[entry_of], entry_of)
@@ -88,7 +88,7 @@ def _in_order(row: Array, column: Array, weight: Array, width: int) -> tuple[Arr
 
 
 def _of_a_number(
-    positions: Array, column: Array, weight: Array, bounds: Array, is_probability: bool
+    positions: Array, widths: Array | None, column: Array, weight: Array, bounds: Array, is_probability: bool
 ) -> dict[str, Array]:
     """The band means, which are differences of the running sum of the values, taken at the bands' edges.
 
@@ -98,17 +98,21 @@ def _of_a_number(
     before, total = running[bounds[:-1], None], np.diff(running[bounds])[:, None]
     edges = before + total * BAND_EDGES  # [row, edge], as weight from the first entry on
     entry = np.clip(np.searchsorted(running, edges) - 1, bounds[:-1, None], bounds[1:, None] - 1)
-    figures = {name: positions[column[entry[:, at]]] for name, at in (("low", 0), ("high", -1))}
-    figures["median"] = positions[column[entry[:, len(PROFILE) // 2]]]
+    # An edge cuts off this part of its entry, whose values rise evenly across its width.
+    part = np.clip((edges - running[entry]) / weight[entry], 0, 1)
+    width = np.zeros(entry.shape) if widths is None else widths[column[entry]]
+    at_edges = positions[column[entry]] + (part - 0.5) * width
+    figures = {"low": at_edges[:, 0], "median": at_edges[:, len(PROFILE) // 2], "high": at_edges[:, -1]}
     if is_probability:
         share = np.clip(positions, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-        positions = np.log(share / (1 - share))
+        positions, width = np.log(share / (1 - share)), width / (share * (1 - share))[column[entry]]
     value = positions.take(column)
     # A huge value before the first edge would swamp the running sum, and counts for nothing anyway.
     low, centre, high = (value[entry[:, at]] for at in (0, len(PROFILE) // 2, -1))
     sizes = np.diff(bounds)
     value = np.clip(value, low.repeat(sizes), high.repeat(sizes)) - centre.repeat(sizes)
-    sums = sums_before(value * weight, bounds)[entry] + (edges - running[entry]) * value[entry]
+    cut_off = (edges - running[entry]) * (value[entry] - (1 - part) * width / 2)
+    sums = sums_before(value * weight, bounds)[entry] + cut_off
     means = np.clip(np.diff(sums) / np.diff(edges), -LARGEST, LARGEST)
     return figures | dict(zip(PROFILE, means.T), centre=centre)
 

@@ -10,18 +10,20 @@ import polars as pl
 
 from scorewatch.arrays import Array
 from scorewatch.config.settings import Settings
-from scorewatch.monitor import arrivals, distributions, drift, estimates, scores, tracking
+from scorewatch.monitor import arrivals, distributions, drift, estimates, feature_drift, fixed_bins, scores, tracking
 from scorewatch.monitor.detection import detect
 from scorewatch.monitor.episodes import Ending
 from scorewatch.monitor.history import BaselinePeriod, History
 from scorewatch.monitor.incidents import Incident
 from scorewatch.monitor.profiles import Profiles, profile
 from scorewatch.monitor.score_grid import ScoreGrid
+from scorewatch.monitor.stored_features import became_numeric, read_features
 from scorewatch.monitor.unwatched import mistakes
 from scorewatch.results.files import FileSet
 
 BLOCK_ROWS = 30_000  # days are worked on in blocks of about this many rows of `metrics`, to bound memory
 NEWS_DAYS = 14  # an incident that ended this long before the last review, and any labels were in, is history
+BLOCK_FEATURE_ROWS = 300_000  # and of at most this many, counted once for each feature
 DERIVED = ("drift", "estimates", "_profiles")
 
 
@@ -126,7 +128,7 @@ def _update(history: History, spec: Review, target: FileSet | None) -> Profiles:
         touched = (period for period in history.periods if history.dates[period.days[-1]] >= relabelled_since)
         if any(scores.finer_grid(history, period) for period in touched):  # then labels have a say in drift's bins
             changed_since = min(changed_since or relabelled_since, relabelled_since)
-    stale = list(_stale_blocks(history, changed_since)) if changed_since else []
+    stale = list(_stale_blocks(history, _stale_since(history, changed_since))) if changed_since else []
     is_stale = np.zeros(len(history.dates), bool)
     for _, days in stale:
         is_stale[days] = True
@@ -162,16 +164,27 @@ def _estimate_again(history: History, relabelled_since: dt.date, is_stale: Array
                 target.add("estimates", history.with_keys(frame), history.model)
 
 
+def _stale_since(history: History, changed_since: dt.date) -> dt.date:
+    """That date, or its period's first if the dates from there on change how an older release's features are read."""
+    first = int(np.searchsorted(history.ordinals, changed_since.toordinal()))
+    for period in history.periods if history.holds("feature_counts") else ():
+        if period.complete and period.baseline[-1] < first <= period.days[-1]:
+            is_changed = became_numeric(history, period, first) or fixed_bins.outgrown(history, period, first)
+            return history.dates[period.days[0]] if is_changed else changed_since
+    return changed_since
+
+
 def _stale_blocks(history: History, changed_since: dt.date) -> Iterator[tuple[BaselinePeriod, Array]]:
     """The days to derive again, in blocks of consecutive days that each lie in one period."""
     first = np.searchsorted(history.ordinals, changed_since.toordinal())
+    block_rows = min(BLOCK_ROWS, BLOCK_FEATURE_ROWS // (len(history.settings.drift.features) + 1))
     for period in history.periods:
         if first > period.days[-1]:
             continue
         # Until a day has come after it, a baseline is still taking shape, and all that leans on it changes.
         settled_after = max([*period.baseline[-1:] + 1, *period.labelled_baseline[-1:], -1])
         days = period.days[period.days >= first] if first > settled_after else period.days
-        block = np.bincount(history.day)[days].cumsum() // BLOCK_ROWS
+        block = np.bincount(history.day)[days].cumsum() // block_rows
         for part in np.split(days, np.flatnonzero(np.diff(block)) + 1):
             yield period, part
 
@@ -183,17 +196,20 @@ def _derive(
     needed = drift.days_needed(history, period, days)
     own = days[:0] if only_profiles else days[days >= history.first_own]
     tables: dict[str, list[pl.DataFrame]] = {table: [] for table in DERIVED}
-    found = list(distributions.of_features(history, needed))
-    counts, grid = scores.of_period(history, period, needed)
-    if counts.height:  # several classes have none: their confidence is counted as a feature
-        found.insert(0, distributions.of_score(counts, grid.edges))
-        if len(own):
-            tables["estimates"] += estimates.estimate(found[0], counts, grid, history, own)
-    del counts  # the longest table of all, and drift has no more need of it
     # Slices are not judged while the baseline is taking shape, so their profiles can wait.
     profiled = (history.day >= days[0]) & (history.day <= days[-1]) & (period.complete | (history.group == 0))
-    for distribution in found:
+    counts, grid = scores.of_period(history, period, needed)
+    if counts.height:  # several classes have none: their confidence is counted as a feature
+        distribution = distributions.of_score(counts, grid.edges)
+        if len(own):
+            tables["estimates"] += estimates.estimate(distribution, counts, grid, history, own)
+        del counts  # the longest table of all, and drift has no more need of it
         if len(own):
             tables["drift"] += drift.measure(distribution, history, period, own, needed)
+        tables["_profiles"].append(profile(distribution, history, profiled, period.baseline))
+    for stored in read_features(history, period, needed):
+        if len(own):
+            tables["drift"] += feature_drift.measure(stored, history, period, own)
+        distribution = distributions.of_feature(stored, history, period)
         tables["_profiles"].append(profile(distribution, history, profiled, period.baseline))
     return tables

@@ -24,7 +24,7 @@ from scorewatch.storage.folder import Folder
 
 Selected: TypeAlias = "Sequence[str | pl.Expr] | None"
 # With no Arrow schema in the file, text reads back as plain text, however it is held here.
-WRITER_OPTIONS = {"write_statistics": ["model", "date"], "write_batch_size": 20_000, "store_schema": False}
+WRITER_OPTIONS = {"write_statistics": ["model", "date", "feature"], "write_batch_size": 20_000, "store_schema": False}
 REPAIR = "Restore the store from a backup, or rebuild what can be with `scorewatch run --force`."
 SMALL_FILE_BYTES = 1_000_000
 SMALL_FILES_TOLERATED = 7

@@ -132,12 +132,16 @@ TABLES = {
         {
             **_KEYS,
             "feature": (TEXT, "The column."),
-            "category": (TEXT, "The value, for a categorical feature."),
+            "category": (TEXT, "The value, for a categorical feature. Those that few rows have are '(rare values)'."),
             "value_low": (NUMBER, "The bin's lower edge, for a numeric feature."),
-            "value_high": (NUMBER, "The bin's upper edge."),
+            "value_high": (NUMBER, "The bin's upper edge. It equals value_low where the bin holds a single value."),
             "mean": (NUMBER, "The mean value in the bin."),
             "n": (COUNT, "Rows."),
             "weight": (NUMBER, "Their weight."),
+            "fitted": (
+                FLAG,
+                "True for a bin fitted to its group's values; null for the fixed bins up to 0.3.0.",
+            ),
         },
     ),
     "drift": Table(
@@ -149,7 +153,7 @@ TABLES = {
             "psi": (NUMBER, "Population stability index."),
             "js": (NUMBER, "Jensen-Shannon distance, base 2: from 0 to 1."),
             "ks": (NUMBER, "Widest gap between the two distribution functions; null for categories."),
-            "ks_error": (NUMBER, "The most by which the rows' own ks can exceed it."),
+            "ks_error": (NUMBER, "The most by which the rows' own ks can differ from it."),
             "wasserstein": (NUMBER, "Mean distance moved, in the feature's units; null for categories."),
             "p_value": (NUMBER, "Kolmogorov-Smirnov's, or chi-squared's for categories. It knows only sampling error."),
         },
