@@ -40,7 +40,8 @@ def snapshot(location: str, expected: Expected) -> list[Source]:
         table = DeltaTable(address, storage_options=settings)
         if unknown := sorted(set(table.protocol().reader_features or ()) - READER_FEATURES):
             raise DeltaError(f"it needs the reader feature {', '.join(unknown)}")
-        schema, actions = _schema(table), pa.table(table.get_add_actions())
+        schema = _schema(table)
+        actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()  # `pa.table` imports pandas.
     except Exception as error:  # deltalake raises plain `Exception`s too.
         cause = re.sub(r"\x1b\[[\d;]*m", "", without_secrets(error, "The store"))
         raise InputError(
