@@ -144,6 +144,12 @@ def test_retention_by_time_does_not_shrink_the_date_that_it_cuts(run, by, clock)
         same(whole(), sklearn_metrics(A))
 
 
+def test_partition_values_reach_expressions_in_their_types():
+    append(A.with_columns(is_test=pl.col("id") % 2 == 0), by=["date", "is_test"])
+    got = evaluate("predictions", config={"where": "not is_test", "derived": {"date": "date + 1"}})
+    same(first(got, date=day(1)), sklearn_metrics(A.filter(pl.col("id") % 2 == 1)))
+
+
 def test_a_smaller_overwrite_of_the_oldest_date_counts(run):
     append(A)
     append(A, 1)

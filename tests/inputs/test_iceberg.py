@@ -113,6 +113,15 @@ def test_nested_fields_and_files_without_field_ids_follow_renames(catalog):
         assert read["tags"].to_pylist() == [[("k", {"id": id})] for id in A["id"]]
 
 
+def test_older_rows_have_the_default_of_a_column_that_was_added(table):
+    path = Path(table.metadata_location.removeprefix("file://"))
+    metadata = json.loads(path.read_text())
+    tier = {"id": 50, "name": "tier", "type": "string", "required": False, "initial-default": "gold"}
+    metadata["schemas"][0]["fields"].append(tier)
+    path.write_text(json.dumps(metadata))
+    same(first(evaluate(HOME, by="tier"), slice_value="gold"), sklearn_metrics(A))
+
+
 def with_deletes(table, **file):
     """Add a manifest of one delete file to the current snapshot."""
     snapshot, path = table.current_snapshot(), Path("deletes.avro").resolve()

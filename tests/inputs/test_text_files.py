@@ -47,7 +47,14 @@ def test_blocks_end_between_rows_and_never_within_quotes(small_blocks, ending):
 
 
 @pytest.mark.parametrize(
-    "export", ["export.csv", "exports/all.csv", "model=m/notes.json", f"model=m/date={day(0)}/run.json"]
+    "export",
+    [
+        "export.csv",
+        "exports/all.csv",
+        f"exports/{day(0)}/all.csv",
+        "model=m/notes.json",
+        f"model=m/date={day(0)}/run.json",
+    ],
 )
 def test_a_stray_outside_the_partitions_is_passed_over_with_a_warning(run, caplog, export):
     put(A)
@@ -77,6 +84,23 @@ def test_what_may_be_an_export_fails_its_partition(run, original, export):
     put(A, name=original) if "parquet" in original else save(A, f"{HOME}/{original}")
     save(A, f"{HOME}/{export}")
     assert f"{export}: lies among files" in run().failed["m", day(0)]
+
+
+@pytest.mark.parametrize("export", ["model=m/exports/all.csv", f"copy/model=m/date={day(0)}/part-1.csv"])
+def test_an_export_in_folders_of_its_own_is_not_counted_either(run, export):
+    put(A)
+    save(A.with_columns(date=day(0)), f"predictions/{export}")
+    assert f"{export}: lies among files" in run().problems[0]
+
+
+def test_a_table_may_change_its_format_and_layout_from_one_date_to_the_next(run):
+    put(A)
+    save(A, f"predictions/model=m/date={day(1)}/rows.csv")
+    for name, half in (("eu", A.head(300)), ("us", A.tail(300))):
+        save(half, f"predictions/model=m/date={day(2)}/hour=1/rows.{name}.csv")
+    assert run().ok
+    for date in range(3):
+        same(whole(date=date), sklearn_metrics(A))
 
 
 def test_a_file_that_was_cut_short_fails_its_partition(run):

@@ -80,7 +80,7 @@ class CsvSource(TextSource, kw_only=True, dict=True):
             )
         except pl.exceptions.PolarsError as error:
             problem, cause = f"{self.name}: cannot be read as CSV", str(error).splitlines()[0]
-            fix = 'Save it as "CSV UTF-8", with as many cells in each row as in the header.'
+            fix = 'Save it as "CSV UTF-8", with as many cells in each row as in the header, and every quote closed.'
             raise InputError(Fault(f"{problem} ({cause}). {fix}", f"{problem}. {fix}")) from error
         named = {place: name.strip() for place, name in enumerate(names) if name.strip()}
         if _rows_where(

@@ -58,8 +58,10 @@ def place(sources: list[Source], columns: Columns) -> None:
             moment = moments[written[source]]
             if moment and moment.time() == dt.time():
                 source.date = moment.date()
+            elif written[source]:
+                problem = f"the folder's {not_a_date(written[source])}"
             else:
-                problem = f"the folder's {not_a_date(written[source] or None)}"
+                problem = f"its {columns.date}= folder names no date. Give these rows one"
         if problem:
             source.error = f"{source.name}: {problem}."
 

@@ -13,7 +13,7 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 from scorewatch.errors import InputError, UsageError
 from scorewatch.inputs.formats import CATALOG_SCHEME, ICEBERG_METADATA
 from scorewatch.storage import ancestors, open_folder
-from scorewatch.storage.addresses import Addresses, plain
+from scorewatch.storage.addresses import Addresses
 from scorewatch.storage.folder import Entry, Files, Folder
 
 log = logging.getLogger(__name__)
@@ -33,16 +33,14 @@ class OpenTable(NamedTuple):
 def open_table(location: str) -> OpenTable:
     if location.startswith(CATALOG_SCHEME):
         return _in_catalog(location)
+    root = open_folder(location)
     if ICEBERG_METADATA.search(location):
-        metadata = _metadata(open_folder(location), "")
+        metadata = _metadata(root, "")
         (home, _), *above = ancestors(location)
-        root = above[0][0] if home.name().endswith("/metadata") else None
+        files = Addresses(above[0][0], metadata.location) if home.name().endswith("/metadata") else Addresses(root)
     else:
-        root = open_folder(location)
         metadata = _current(root)
-    files = _Relocated(
-        plain(metadata.location).rstrip("/") + "/" if root else None, Addresses(root or open_folder(location))
-    )
+        files = Addresses(root, metadata.location)
     return OpenTable(metadata, files, _OurIO(files))
 
 
@@ -109,16 +107,6 @@ def _in_doubt(root: Folder, reason: str) -> InputError:
         f"The current snapshot of the Iceberg table in {root.name()} is in doubt: {reason}. "
         f"Give the right metadata file as the input, or the table as {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE."
     )
-
-
-class _Relocated(NamedTuple):
-    """Iceberg names files by whole addresses. In a table that was copied or moved, they are under its new root."""
-
-    old_root: str | None
-    files: Addresses
-
-    def open(self, path: str, size: int) -> Any:
-        return self.files.open(plain(path).removeprefix(self.old_root or ""), size)
 
 
 class _CatalogFiles(NamedTuple):

@@ -123,14 +123,13 @@ class TableFile(ParquetSource, kw_only=True):
         return table
 
     def _finisher(self, wanted: Wanted, found: dict[str, str], footer: Any) -> Finisher | None:
-        """Partition values reach slices, the model and the date as `keys`. Other uses need a column, in its type."""
+        """Partition values that are text, or the date, reach the rows as `keys`. The others become typed columns."""
         constants = {}
-        for want, name in self.located(
-            {want: False for want in wanted if want not in found}, list(self.partition)
-        ).items():
-            is_date = name.casefold() == self.expected.date.casefold()
-            if name.casefold() not in self.keys or not (wanted[want] or is_date):
-                constants[want] = self.schema.columns[name]
+        for want, name in self.located(wanted, list(self.partition)).items():
+            column = self.schema.columns[name]
+            is_key = pa.types.is_string(column.type) or name.casefold() == self.expected.date.casefold()
+            if want not in found and not (is_key and name.casefold() in self.keys):
+                constants[want] = column
         return partial(self._finished, constants, self._deleted_rows()) if constants or self.deleted else None
 
     def _deleted_rows(self) -> Array:

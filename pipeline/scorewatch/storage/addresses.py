@@ -21,8 +21,11 @@ class Addresses(NamedTuple):
     """The `Files` of a table."""
 
     root: Folder
+    written_at: str = ""  # Whole addresses below this are now below the root, as the table may have been moved.
 
     def open(self, path: str, size: int) -> Any:
+        if self.written_at:
+            path = plain(path).removeprefix(plain(self.written_at).rstrip("/") + "/")
         if not is_absolute(path):
             return self.root.open(path, size)
         try:
