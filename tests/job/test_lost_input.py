@@ -96,6 +96,28 @@ def test_files_of_one_size_that_came_night_by_night_expire_one_by_one():
         assert sizes() == [400, 100]
 
 
+def test_a_later_file_expires_first_once_the_earlier_one_is_written_again():
+    put(predictions(100, 9), 1)
+    for seed, name in enumerate(["first", "later", "first"]):
+        put(predictions(100 + seed, seed), name=f"{name}.parquet")
+        sizes()
+    Path(f"predictions/model=m/date={day(0)}/later.parquet").unlink()
+    assert sizes() == [203, 100]
+
+
+@pytest.mark.parametrize("hours", [(1, 2), (1, 2, 3)])
+def test_runs_during_the_compaction_of_a_half_expired_date_keep_its_results(hours):
+    files = hourly()
+    sizes()
+    files[0, 0].unlink()
+    sizes()
+    put(pl.concat(pl.read_parquet(files[0, hour]) for hour in hours), name="compacted.parquet")
+    for hour in hours:
+        sizes()
+        files[0, hour].unlink()
+    assert sizes() == [400] * 3
+
+
 def test_retention_by_age_spares_a_date_behind_a_backfill_and_no_other():
     files = hourly(4)
     for (date, hour), path in files.items():

@@ -60,9 +60,20 @@ class FileChanges(Struct):
         return cls(kept, list(left.values()), added)
 
     @property
+    def by_age(self) -> list[Source]:
+        """The files that are kept, in the order that they were written."""
+        return sorted(self.kept, key=lambda source: (self.kept[source].arrival, source.modified, source.path))
+
+    @property
     def written(self) -> list[Source]:
         """The files that are new, or were written again."""
         return [*self.added, *(new for new, old in self.kept.items() if InputFile.of(new).version != old.version)]
+
+
+def _is_a_run_of(rows: Contents, files: list[Contents]) -> bool:
+    """Whether some files that were written one after another hold these very rows, as on one side of a compaction."""
+    running = set(itertools.accumulate(files, initial=Contents()))
+    return rows.rows > 0 and any(start + rows in running for start in running)
 
 
 class LossRule:
@@ -168,9 +179,15 @@ class LossRule:
 
     def _is_being_compacted(self, partition: Partition, changes: FileChanges) -> bool:
         """Whether the new files only repeat the others, which must not pass for the expired rows coming back."""
-        if not (changes.added and changes.kept):
+        stored = self._inputs[partition]
+        has_come_back = any(InputFile.of(source).name not in (stored.loss_seen_in or "") for source in changes.kept)
+        if has_come_back or not (changes.added and changes.kept):
             return False
-        return self._reader.total(partition, changes.added) == self._reader.total(partition, list(changes.kept))
+        added, parts = self._reader.total(partition, changes.added), self._reader.each(partition, changes.by_age)
+        left = stored.rows_left or 0
+        if sum(part.rows for part in parts) < left:  # it has begun to delete the originals
+            return 0 <= added.rows - left <= STRAY_SHARE * self._counted_rows(partition)
+        return _is_a_run_of(added, parts)
 
     def _undoes_growth(self, partition: Partition, changes: FileChanges, rows: int) -> bool:
         stored, sources = self._inputs[partition], self._inventory.partitions[partition]
@@ -181,14 +198,11 @@ class LossRule:
         gone, kept = ({file.arrival for file in files} for files in (changes.gone, changes.kept.values()))
         if min(gone) > min(kept) and gone.isdisjoint(kept):
             return True  # what a later run added was taken back
-        by_age = sorted(changes.kept, key=lambda source: (changes.kept[source].arrival, source.modified, source.path))
-        parts = self._reader.each(partition, by_age)
+        parts = self._reader.each(partition, changes.by_age)
         lost = Contents(self._counted_rows(partition), stored.checksum or 0) - sum(parts, Contents())
         if len(kept) == 1 and max(gone) < min(kept) and lost.rows == sum(part.rows for part in parts):
             return True  # an overwrite wrote as many rows again before it deleted the old ones
-        # A compaction's files are written one after another, so some run of files holds the very rows that went.
-        running = set(itertools.accumulate(parts, initial=Contents()))
-        return stored.checksum is not None and lost.rows > 0 and any(start + lost in running for start in running)
+        return stored.checksum is not None and _is_a_run_of(lost, parts)
 
     def _later_dates(self, source: Source, partition: Partition) -> list[Partition]:
         return [

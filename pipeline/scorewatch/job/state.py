@@ -157,10 +157,13 @@ class RunState:
 
 
 def _files_now(known: list[InputFile], sources: list[Source]) -> str:
-    """The `files` of an input record. Those that it knew keep their place in the order of arrival."""
+    """The `files` of an input record. A file keeps its place in the order of arrival until it is written again."""
     changes = FileChanges.between(known, sources)
     arrival = 1 + max((file.arrival for file in known), default=-1)
-    files = [InputFile.of(source, file.arrival) for source, file in changes.kept.items()]
+    files = [
+        InputFile.of(source, file.arrival if file.modified in (None, source.modified) else arrival)
+        for source, file in changes.kept.items()
+    ]
     files += [InputFile.of(source, arrival) for source in changes.added]
     if changes.kept:
         files += [replace(file, counted=False) for file in changes.gone]
