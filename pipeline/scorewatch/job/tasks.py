@@ -22,8 +22,7 @@ from scorewatch.results.files import FileSet
 TASK_BYTES = 8_000_000  # of input: enough that a task's fixed 6 ms of Polars calls hardly count
 TASK_UNITS = 2000  # bounds the results that a task holds
 # A task searches the label copies once, so with late labels it is larger: at least this, and more as those grow.
-LATE_LABEL_TASK_BYTES = 64_000_000
-WITHOUT_FEATURES = 2  # times that, since little of their files is read
+LATE_LABEL_TASK_BYTES = 128_000_000
 
 
 class LeftOut(NamedTuple):
@@ -134,8 +133,6 @@ def pack(
     for members, some in zip(kinds_in_order, sets):
         # Results are stored model by model, so only tiny ones share a task, unless that saves a search of the labels.
         target, shared = (large, large) if config.of(members[0].model).labels.input else (TASK_BYTES, TASK_BYTES // 8)
-        if members[0].features_kept:
-            target = shared = max(TASK_BYTES, min(WITHOUT_FEATURES * large, total // workers.count))
         for batch, size in _batched(some, target, shared):
             budget = workers.budget(size / total)
             tasks.append(Task.of(sorted(batch, key=Unit.order), inventory, config, label_store, budget))

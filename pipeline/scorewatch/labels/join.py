@@ -32,6 +32,8 @@ CHANGING_KEPT = 100_000
 ANY_MODEL, OTHER_MODEL = -1, -2
 CHECKSUM_MODULUS = 2**31 - 1
 FEWEST_JOINED_ROWS = 2000  # at a time, however little memory there is
+# Each portion of rows searches the labels once. Beyond both of these, that search is cheap beside the rest of its work.
+AMPLE_JOINED_ROWS, LABELS_PER_JOINED_ROW = 2_000_000, 8
 
 
 class TaskLabels(Struct, frozen=True):
@@ -79,7 +81,9 @@ class LabelJoin:
 
     def apply(self, spool: Spool, budget: Budget, keep_ids: bool, on_ids: OnIds | None) -> Spool:
         """Drain a spool into one whose rows have their `label`. Rows of weeks and months may need `partition`."""
-        labelled, most_rows = Spool(spool.scratch), max(budget.memory // JOIN_BYTES_PER_ROW, FEWEST_JOINED_ROWS)
+        ample = max(AMPLE_JOINED_ROWS, sum(part.file.rows for part in self._table.parts) // LABELS_PER_JOINED_ROW)
+        most_rows = max(min(budget.memory // JOIN_BYTES_PER_ROW, ample), FEWEST_JOINED_ROWS)
+        labelled = Spool(spool.scratch)
         for frames in _portions(spool, most_rows):
             columns = [name for name in (*KEY, "unit", "partition") if name in frames[0].columns]
             portion = pl.concat((rows.select(columns) for rows in frames), how="vertical_relaxed", rechunk=True)
@@ -203,7 +207,7 @@ def _numbered(column: Any, rows: pl.Series, number_of: Callable[[str | None], in
 
 
 def _portions(spool: Spool, most_rows: int) -> Iterator[list[pl.DataFrame]]:
-    """The labels are searched once for each, so each is as large as memory allows."""
+    """The labels are searched once for each, so they are large."""
     frames: list[pl.DataFrame] = []
     held = 0
     for rows in spool.drain():

@@ -10,22 +10,25 @@ from scorewatch.budget import in_threads
 from scorewatch.labels.order import leading_bits, sorted_by_key
 from scorewatch.labels.parts import Part
 
-# A filter has 16 to 32 slots for each wanted key, so that about one other key in 25 passes it. Past 16 MB it would
-# fall out of the processor's cache.
+# A filter has 16 to 32 slots for each wanted key, so about one other key in 20 passes it, and one in 400 both.
+# Past 16 MB it would fall out of the processor's cache.
 SPARE_FILTER_BITS, LARGEST_FILTER_BITS = 4, 24
 BLOCK_ROWS = 65_536  # keys that are filtered at a time, within the cache
 
 
 class Lookup:
-    """Some wanted keys, of which there is at least one. Stored keys pass a filter, and the few that remain a join."""
+    """Some wanted keys, of which there is at least one.
+
+    A stored key must pass a filter on its first bits, which sorted keys walk through in order, and one on its last.
+    The few that remain are searched for.
+    """
 
     def __init__(self, keys: pl.Series) -> None:
         ordered = sorted_by_key(keys.to_frame("key"))["key"].to_numpy()
         self._keys = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-        self._wanted = pl.Series("key", self._keys).set_sorted().to_frame()
         self._bits = min(len(self._keys).bit_length() + SPARE_FILTER_BITS, LARGEST_FILTER_BITS)
-        self._filter = np.zeros(2**self._bits, bool)
-        self._filter[self._slots(self._keys)] = True
+        self._by_start, self._by_end = np.zeros((2, 2**self._bits), bool)
+        self._by_start[self._starts(self._keys)] = self._by_end[self._ends(self._keys)] = True
 
     def search(self, parts: Sequence[Part], threads: int = 1) -> Iterator[tuple[int, pl.DataFrame]]:
         """The number of each part that holds any of the keys, and the `key` and `row` of each that it holds."""
@@ -49,14 +52,20 @@ class Lookup:
         after = self._keys.searchsorted(span.least)
         return bool(after < len(self._keys) and self._keys[after] <= span.greatest)
 
-    def _slots(self, keys: Array) -> Array:
+    def _ends(self, keys: Array) -> Array:
+        return keys & 2**self._bits - 1
+
+    def _starts(self, keys: Array) -> Array:
         return leading_bits(keys, int(self._keys[0]), int(self._keys[-1]), self._bits)
 
     def _in(self, part: Part) -> pl.DataFrame:
-        keys, passed = pl.Series(part.arrow(["key"])["key"]).to_numpy(), []
-        for start in range(0, len(keys), BLOCK_ROWS):
-            slots = self._slots(keys[start : start + BLOCK_ROWS])
-            passed.append(np.flatnonzero(self._filter.take(slots, mode="clip")) + start)
-        rows = np.concatenate(passed)
-        candidates = sorted_by_key(pl.DataFrame({"key": keys.take(rows), "row": rows.astype(np.uint32)}))
-        return candidates.join(self._wanted, on="key")
+        stored, keys, rows = pl.Series(part.arrow(["key"])["key"]).to_numpy(), [], []
+        for start in range(0, len(stored), BLOCK_ROWS):
+            block = stored[start : start + BLOCK_ROWS]
+            passed = np.flatnonzero(self._by_start.take(self._starts(block), mode="clip"))
+            passed = passed[self._by_end.take(self._ends(block.take(passed)))]
+            candidates = block.take(passed)
+            equal = np.flatnonzero(self._keys.take(self._keys.searchsorted(candidates), mode="clip") == candidates)
+            keys.append(candidates.take(equal))
+            rows.append(passed.take(equal) + start)
+        return pl.DataFrame({"key": np.concatenate(keys), "row": np.concatenate(rows).astype(np.uint32)})

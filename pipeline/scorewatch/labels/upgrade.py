@@ -27,7 +27,7 @@ def converted(stored: FileSet, target: FileSet, workers: Workers) -> list[Part]:
 
 
 def _convert(target: FileSet, part: Part) -> list[StoredFile]:
-    rows = part.read(["number", "text", *(["model", "label", "at"] if part.file.origin else ["model", "date"])])
+    rows = part.read(["number", "text", *(["model", "label", "at"] if part.file.origin else ["date"])])
     ids = rows["text"]
     if ids.str.contains("\\x", literal=True).any():
         ids = _with_uuids(ids)

@@ -172,22 +172,8 @@ class FileSet(Struct):
 
     def write(self, table: str, rows: pl.DataFrame, model: str | None = None, origin: Origin | None = None) -> None:
         written, span = pa.BufferOutputStream(), IdSpan.of(rows) if "key" in TABLES[table].columns else None
-        options: dict[str, Any] = {
-            "use_dictionary": [*_repeated_text(table), "bin", "score_low", "score_high"],
-            "compression": "snappy",
-            "row_group_size": 250_000,
-        }
-        if span:
-            options = {
-                "use_dictionary": ["model", "date", "label", "at"],
-                "column_encoding": dict.fromkeys(
-                    ["key", "place"] if span.is_narrow else ["place"], "DELTA_BINARY_PACKED"
-                ),
-                "compression": {
-                    name: "none" if name in ("key", "place") else "snappy" for name in TABLES[table].columns
-                },
-            }
-        pq.write_table(TABLES[table].arrow(rows), written, **options, **WRITER_OPTIONS)
+        options = WRITER_OPTIONS | (_for_ids(span) if span else _for_results(table))
+        pq.write_table(TABLES[table].arrow(rows), written, **options)
         # A name is never reused, so a reader gets the file that it listed or none.
         path = f"data/{table}/{self.generation:08}-{uuid.uuid4().hex[:12]}.parquet"
         content = memoryview(written.getvalue())
@@ -237,6 +223,21 @@ class FileSet(Struct):
 def builds_on(path: str) -> int:
     """The commit that was the latest when a stored file was written."""
     return int(path.rpartition("/")[2].partition("-")[0])
+
+
+def _for_results(table: str) -> dict[str, Any]:
+    repeated = [*_repeated_text(table), "bin", "score_low", "score_high"]
+    return {"use_dictionary": repeated, "compression": "snappy", "row_group_size": 250_000}
+
+
+def _for_ids(span: IdSpan) -> dict[str, Any]:
+    """Hashes do not compress, and are read far more often than the rest. Whole numbers differ little from the last."""
+    return {
+        "use_dictionary": ["model", "date", "label", "at"],
+        "column_encoding": dict.fromkeys(["key", "place"] if span.is_narrow else ["place"], "DELTA_BINARY_PACKED"),
+        "compression": {"check": "snappy"},
+        "write_statistics": False,
+    }
 
 
 def _repeated_text(table: str) -> list[str]:

@@ -248,8 +248,8 @@ TABLES = {
     "_labels": Table("Up to format 2: a copy of each label file.", _OLD_IDS | _LABEL),
     "_id_index": Table(
         "The keys of each date's ids: see `labels.index`.",
-        _PARTITION | _state(key=COUNT, check=SHORT_HASH, place=COUNT),
-        never_null=("model", "date", "key", "check", "place"),
+        _state(date=DATE, key=COUNT, check=SHORT_HASH, place=COUNT),
+        never_null=("date", "key", "check", "place"),
     ),
     "_label_copies": Table(
         "A copy of each label file. The label is null if the file only lists positives.",
