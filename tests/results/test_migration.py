@@ -6,12 +6,17 @@ One run saw only `m`, which left the model `other` frozen.
 """
 
 import tarfile
+import uuid
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 import scorewatch
+from scorewatch.results.store import Store
+from scorewatch.results.tables import TABLES
 from support import day, predictions, put, same, sklearn_metrics, stored, whole
 
 CONFIG = {"input": "predictions", "periods": ["week"], "labels": {"input": "outcomes"}}
@@ -51,3 +56,19 @@ def test_the_cells_that_its_errors_quoted_are_gone_after_one_run():
     scorewatch.run(CONFIG, last=day(4))
     assert "'score'" in stored("partitions", status="failed")["error"][0]
     assert "@example.com" not in stored("partitions").write_csv() + stored("alerts").write_csv()
+
+
+def test_uuids_that_were_stored_as_decoded_bytes_or_in_capitals_keep_their_labels():
+    """That release decoded binary ids as text, with escapes. Their label file is gone, so the copy is all there is."""
+    ids = [uuid.UUID(bytes=np.random.default_rng(number).bytes(16), version=4) for number in range(200)]
+    rows = predictions(200, 20)
+    old = [one.bytes.decode(errors="backslashreplace") for one in ids[:100]] + [str(one).upper() for one in ids[100:]]
+    with Store.for_writing("results") as store:
+        origin = replace(store.file_set.find("_labels")[0].origin, path="uuids.parquet", gone=True)
+        copy = rows.select(pl.col("label").cast(pl.String), text=pl.Series(old))
+        store.file_set.add("_labels", TABLES["_labels"].conform(copy), origin=origin)
+        store.commit()
+    put(rows.drop("label").with_columns(id=pl.Series([one.bytes for one in ids])), 20)
+    assert scorewatch.run(CONFIG).ok
+    same(whole(date=20), sklearn_metrics(rows))
+    assert not [file for file in Store.existing("results").file_set.files if file.table in ("_ids", "_labels")]

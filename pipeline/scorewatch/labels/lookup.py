@@ -34,7 +34,7 @@ class Lookup:
         """The number of each part that holds any of the keys, and the `key` and `row` of each that it holds."""
         likely = [number for number, part in enumerate(parts) if self._may_be_in(part)]
         for number, found in zip(likely, in_threads(self._in, (parts[number] for number in likely), threads)):
-            if found.height:
+            if found is not None:
                 yield number, found
 
     def rows(
@@ -58,7 +58,7 @@ class Lookup:
     def _starts(self, keys: Array) -> Array:
         return leading_bits(keys, int(self._keys[0]), int(self._keys[-1]), self._bits)
 
-    def _in(self, part: Part) -> pl.DataFrame:
+    def _in(self, part: Part) -> pl.DataFrame | None:
         stored, keys, rows = pl.Series(part.arrow(["key"])["key"]).to_numpy(), [], []
         for start in range(0, len(stored), BLOCK_ROWS):
             block = stored[start : start + BLOCK_ROWS]
@@ -68,4 +68,6 @@ class Lookup:
             equal = np.flatnonzero(self._keys.take(self._keys.searchsorted(candidates), mode="clip") == candidates)
             keys.append(candidates.take(equal))
             rows.append(passed.take(equal) + start)
+        if not any(map(len, rows)):
+            return None
         return pl.DataFrame({"key": np.concatenate(keys), "row": np.concatenate(rows).astype(np.uint32)})

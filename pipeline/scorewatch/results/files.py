@@ -147,10 +147,12 @@ class FileSet(Struct):
         return self._load([file for file, _ in holding], columns, where)
 
     def read_arrow(self, file: StoredFile, columns: Sequence[str]) -> Any:
-        """Some columns of one file as Arrow, with text as dictionaries. It takes a third of the time of `read`."""
+        """Some columns of a file that has all the declared ones, as Arrow. It takes a third of the time of `read`."""
         with self._reading(file, pa.ArrowInvalid), self.folder.open(file.path, file.size) as handle:
-            reader = pq.ParquetFile(handle, read_dictionary=_repeated_text(file.table))
-            return reader.read(columns, use_threads=False)
+            names = list(TABLES[file.table].columns)
+            reader = pq.ParquetReader()  # ParquetFile takes longer to open a small file than this does to read it
+            reader.open(handle, read_dictionary=[names.index(name) for name in _repeated_text(file.table)])
+            return reader.read_all([names.index(name) for name in columns], use_threads=False)
 
     def _holding(self, table: str, dates: Collection[dt.date] | None) -> list[tuple[StoredFile, list[dt.date] | None]]:
         """The files that may hold any of the dates, each with those dates, or with None if it holds no others."""
