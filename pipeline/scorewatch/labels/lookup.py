@@ -53,7 +53,7 @@ class Lookup:
         return bool(after < len(self._keys) and self._keys[after] <= span.greatest)
 
     def _ends(self, keys: Array) -> Array:
-        return keys & 2**self._bits - 1
+        return np.asarray(keys & 2**self._bits - 1)
 
     def _starts(self, keys: Array) -> Array:
         return leading_bits(keys, int(self._keys[0]), int(self._keys[-1]), self._bits)
