@@ -12,8 +12,8 @@ Every column holds plain numbers with no nulls, and integers are as narrow as th
     prediction      The number of the class that production chose, or INVALID. Only if one is configured.
     score_bits      The width of the float that `score` was stored in, which decides how thresholds are rounded.
     weight          Only if one is configured.
-    number:NAME     A numeric feature, NaN where it has no value.
-    category:NAME   The number of a categorical feature's value.
+    number:NAME     A numeric feature, as Float32 or Float64, and NaN where it has no value.
+    category:NAME   The number of a categorical feature's value (see `scorewatch.categories`).
     key, check      The id (see `inputs.ids`), only where rows are to be matched.
 """
 

@@ -231,3 +231,22 @@ def test_a_float32_copy_of_a_repeated_value_is_that_value(run):
     put(rows_of(0, x=x.astype(np.float32)), 1)
     run(drift={"features": ["x"]})
     same(drift(), {"ks": 0, "psi": 0})
+
+
+def test_groups_that_come_and_go_are_compared_wherever_both_sides_have_them(run):
+    shops = ["ab", "bcd", "ade", "cef"]
+    days = [
+        rows_of(date, x=np.arange(60) % (3 + date), shop=np.resize(list(own), 60)) for date, own in enumerate(shops)
+    ]
+    for date, rows in enumerate(days):
+        put(rows, date)
+    run(by="shop", drift={"features": ["x"], "baseline": {"from": day(0), "to": day(1)}})
+    compared = {"baseline": [(1, "b"), (2, "a"), (2, "d"), (3, "c")], "previous": [(1, "b"), (2, "d"), (3, "e")]}
+    for reference, expected in compared.items():
+        for feature in ("score", "x"):
+            found = stored("drift", slice="shop", feature=feature, reference=reference)["date", "slice_value"]
+            assert sorted(found.rows()) == [(day(date), shop) for date, shop in expected]
+        for date, shop in expected:
+            before = days[date - 1] if reference == "previous" else pl.concat(days[: min(date, 2)])
+            ks = stats.ks_2samp(*(side.filter(shop=shop)["x"] for side in (days[date], before)), method="asymp")
+            same(drift("x", date, reference, shop), {"ks": ks.statistic})

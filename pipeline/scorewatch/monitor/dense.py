@@ -26,7 +26,7 @@ class DenseCounts(NamedTuple):
 
 
 def dense_blocks(counts: Distribution, history: History, loaded: Array) -> Iterator[DenseCounts]:
-    """Every group of the `loaded` days, largest first.
+    """Every group that is on two or more of the `loaded` days, largest first. Others have nothing to compare.
 
     Small groups fill few of the columns. They go together, and each keeps only the columns that it fills.
     """
@@ -37,9 +37,10 @@ def dense_blocks(counts: Distribution, history: History, loaded: Array) -> Itera
 
     # Rank the groups by their number of entries, and order the runs by that rank.
     wanted = np.flatnonzero(np.isin(history.day, loaded))
-    groups = np.flatnonzero(np.bincount(history.group[wanted]))
+    recurs = np.bincount(history.group[wanted], minlength=len(entries)) > 1
+    groups, wanted = np.flatnonzero(recurs), wanted[recurs[history.group[wanted]]]
     groups = groups[np.argsort(-entries[groups], kind="stable")]
-    rank = np.zeros(len(entries), np.intp)
+    rank = np.full(len(entries), len(groups))
     rank[groups] = np.arange(len(groups))
     day = np.searchsorted(loaded, history.day)
     rows = np.full((len(loaded), len(groups)), -1)

@@ -140,18 +140,22 @@ def _against_previous(feature: _Feature, history: History, days: Array) -> Itera
 def _against_baseline(feature: _Feature, history: History, baseline: Array, days: Array) -> Iterator[Figures]:
     """A day inside the baseline is compared with the part of it that came before."""
     day, group = history.day.take(feature.rows), history.group.take(feature.rows)
-    groups = np.unique(group[np.isin(day, baseline)])
-    if not len(groups) or not len(days):
+    in_baseline, is_judged = np.isin(day, baseline), np.isin(day, days)
+    # A group that comes on one date only has nothing to be compared with.
+    recurs = np.bincount(group[in_baseline | is_judged], minlength=history.groups.height) > 1
+    groups = np.intersect1d(group[in_baseline & recurs.take(group)], group[is_judged])
+    if not len(groups):
         return
     # The baseline's curves are added up at points that they share. From here on a group is its place in `groups`.
-    points = np.unique(feature.points_of(baseline))
+    points = feature.points_of(baseline)
+    points = np.unique(points[np.isin(points.real.astype(np.intp), groups)])
     bounds = np.append(np.searchsorted(points.real, groups), len(points))
     x, sizes, place = points.imag.copy(), np.diff(bounds), np.searchsorted(groups, group)
-    is_judged = np.isin(day, days) & (groups.take(place, mode="clip") == group)
+    is_wanted = groups.take(place, mode="clip") == group
     so_far = Curves(bounds, x, np.zeros(len(x)), np.zeros((4, len(groups))))
     step = max(1, POINTS_AT_ONCE // (len(x) + len(groups)))
     for some in (baseline[start : start + step] for start in range(0, len(baseline), step)):
-        own = np.flatnonzero(np.isin(day, some))
+        own = np.flatnonzero(np.isin(day, some) & is_wanted)
         turn = np.searchsorted(some, day.take(own))
         # The sums before each of these days, and last the sums after them all.
         y, figures = np.zeros((len(some) + 1, len(x))), np.zeros((4, len(some) + 1, len(groups)))
@@ -164,7 +168,7 @@ def _against_baseline(feature: _Feature, history: History, baseline: Array, days
         if (judged := is_judged.take(own)).any():
             sums = Curves(bounds_of(np.tile(sizes, len(y))), np.tile(x, len(y)), y.ravel(), figures.reshape(4, -1))
             yield from _compared(feature, own[judged], sums, (turn * len(groups) + place.take(own))[judged])
-    later = np.flatnonzero(is_judged & ~np.isin(day, baseline))
+    later = np.flatnonzero(is_judged & is_wanted & ~in_baseline)
     yield from _compared(feature, later, so_far, place.take(later))
 
 
