@@ -36,7 +36,9 @@ class Hashes:
         state *= SECOND_FACTOR
         state ^= state >> 31
         self._state[rows] = state
-        self._trail[rows] = (self._trail[rows] + state) * GOLDEN_RATIO
+        state += self._trail[rows]
+        state *= GOLDEN_RATIO
+        self._trail[rows] = state
 
     def result(self) -> tuple[Array, Array]:
         """64 bits for each row, and 32 more that are always odd."""

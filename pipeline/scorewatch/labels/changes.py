@@ -56,7 +56,7 @@ def _holding(
     if window is not None:
         dates = changed.select(DAY)["day"].drop_nulls().unique().sort().to_list()
         index = [part for part in index if any(part.overlaps(days_before(date, window), date) for date in dates)]
-    if window is None and not changed["model"].count():
+    if window is None and not changed["model"].count():  # every date that has the id takes the label
         for number, found in lookup.search(index, threads):
             yield from _partitions(index[number], found["row"])
         return

@@ -145,7 +145,7 @@ class LabelJoin:
             yield matched(sorted_by_key(own), settled(offered, self._rule), self._rule)
 
     def _gathered(self, ids: pl.DataFrame, most_rows: int, threads: int) -> pl.DataFrame | None:
-        """All the labels that have the key of any of the rows, and lie within their dates if those matter."""
+        """The labels that have the key of any of the rows, and a few more. Where dates matter, only within theirs."""
         numbers = [at for at, part in enumerate(self._table.parts) if part.origin.serial >= self._table.first_serial]
         dates = None
         if (window := self._rule.window_days) is not None:
@@ -155,7 +155,8 @@ class LabelJoin:
         if not usable:
             return None
         held: list[pl.DataFrame] = []
-        for place, found in Lookup(ids["key"]).search([self._table.parts[number] for number in usable], threads):
+        lookup = Lookup(ids["key"], exact=False)
+        for place, found in lookup.search([self._table.parts[number] for number in usable], threads):
             held.append(self._read(usable[place], found, dates))
             if sum(map(len, held[1:])) > max(most_rows, held[0].height):
                 held = [condensed(pl.concat(held), self._rule)]

@@ -14,6 +14,7 @@ from scorewatch.labels.parts import Part
 # Past 16 MB it would fall out of the processor's cache.
 SPARE_FILTER_BITS, LARGEST_FILTER_BITS = 4, 24
 BLOCK_ROWS = 65_536  # keys that are filtered at a time, within the cache
+SAMPLED_ONE_IN = 64  # of those that pass, to tell whether the rest are worth a search
 
 
 class Lookup:
@@ -23,7 +24,9 @@ class Lookup:
     The few that remain are searched for.
     """
 
-    def __init__(self, keys: pl.Series) -> None:
+    def __init__(self, keys: pl.Series, exact: bool = True) -> None:
+        """Unless `exact`, a few other keys may be found too. That saves most searching where a join follows anyway."""
+        self._exact = exact
         ordered = sorted_by_key(keys.to_frame("key"))["key"].to_numpy()
         self._keys = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         self._bits = min(len(self._keys).bit_length() + SPARE_FILTER_BITS, LARGEST_FILTER_BITS)
@@ -58,16 +61,22 @@ class Lookup:
     def _starts(self, keys: Array) -> Array:
         return leading_bits(keys, int(self._keys[0]), int(self._keys[-1]), self._bits)
 
+    def _are_wanted(self, keys: Array) -> Array:
+        return np.asarray(self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys)
+
+    def _are_mostly_wanted(self, keys: Array) -> bool:
+        return bool(2 * self._are_wanted(keys).sum() > len(keys))
+
     def _in(self, part: Part) -> pl.DataFrame | None:
         stored, keys, rows = pl.Series(part.arrow(["key"])["key"]).to_numpy(), [], []
         for start in range(0, len(stored), BLOCK_ROWS):
             block = stored[start : start + BLOCK_ROWS]
             passed = np.flatnonzero(self._by_start.take(self._starts(block), mode="clip"))
             passed = passed[self._by_end.take(self._ends(block.take(passed)))]
-            candidates = block.take(passed)
-            equal = np.flatnonzero(self._keys.take(self._keys.searchsorted(candidates), mode="clip") == candidates)
-            keys.append(candidates.take(equal))
-            rows.append(passed.take(equal) + start)
+            if self._exact or not self._are_mostly_wanted(block.take(passed[::SAMPLED_ONE_IN])):
+                passed = passed[self._are_wanted(block.take(passed))]
+            keys.append(block.take(passed))
+            rows.append(passed + start)
         if not any(map(len, rows)):
             return None
         return pl.DataFrame({"key": np.concatenate(keys), "row": np.concatenate(rows).astype(np.uint32)})
