@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 MONDAY = dt.date(2026, 1, 5)
 KEYS = ["model", "date", "slice", "slice_value"]
 Z = 1.959963984540054
+KEPT_IDS = ["incident"]  # an incident whose start was restated keeps its id, where a fresh store would make another
 TINY_MEMORY = {"memory_limit": "1MB", "workers": 2}  # so that a few thousand rows spill and are cut into pieces
 
 
@@ -92,7 +93,11 @@ def same(row, expected, tolerance=1e-10):
 
 def same_frames(left, right, ignore=()):
     left, right = (frame.drop(*ignore, strict=False) for frame in (left, right))
-    order = [name for name, dtype in left.schema.items() if not dtype.is_float() or name in ("threshold", "value_low")]
+    order = [
+        name
+        for name, dtype in left.schema.items()
+        if not dtype.is_float() or name in ("threshold", "value_low", "score_low")
+    ]
     assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-12, abs_tol=1e-12)
 
 

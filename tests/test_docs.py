@@ -41,7 +41,7 @@ def test_what_a_page_shows_runs_on_the_demo(page, demo_home):
     for text in blocks(page, "toml"):
         Path("shown.toml").write_text(text)
         load("shown.toml")
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!https://)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
 
 

@@ -15,7 +15,7 @@ import pytest
 from sklearn import metrics as sk
 
 import scorewatch
-from support import day, put, same, same_stores, stored
+from support import KEPT_IDS, day, put, same, same_stores, stored
 
 STEPS = 8
 
@@ -275,5 +275,5 @@ def test_the_store_holds_what_should_count(seed, tmp_path):
     world.restore_labels()
     world.check()
     world.run(output="fresh")
-    same_stores("results", "fresh", histories=["settings"])
+    same_stores("results", "fresh", histories=["settings"], ignore=KEPT_IDS)
     shutil.rmtree(tmp_path)  # hundreds of sequences would fill a small disk

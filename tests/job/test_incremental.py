@@ -10,6 +10,7 @@ import scorewatch
 from scorewatch.results.tables import PUBLIC
 from support import (
     CLASSES,
+    KEPT_IDS,
     day,
     first,
     many_classes,
@@ -163,8 +164,10 @@ def test_prune(run):
     assert stored(model="other").height == 1
     scorewatch.prune({}, models="other")
     scorewatch.prune({}, last=day(7))
-    for table in set(PUBLIC) - {"runs", "settings", "metrics_weekly"}:
+    undated = {"incidents", "reference_metrics"}
+    for table in set(PUBLIC) - {"runs", "settings", "metrics_weekly", *undated}:
         assert set(stored(table)["model", "date"].rows()) <= {("m", day(8))}, table
+    assert all(set(stored(table)["model"]) <= {"m"} for table in undated)
     assert stored("metrics_weekly")["date"].to_list() == [day(7)]
     with pytest.raises(scorewatch.UsageError, match="Say what"):
         scorewatch.prune({})
@@ -195,7 +198,7 @@ def test_any_history_ends_in_the_tables_of_one_fresh_run(run, seed):
         assert run(**settings, last=day(int(rng.integers(10, 30)))).ok
     run(**settings)
     run(**settings, output="fresh")
-    same_stores("results", "fresh")
+    same_stores("results", "fresh", ignore=KEPT_IDS)
 
 
 def test_a_dry_run_and_status_change_nothing(run):
