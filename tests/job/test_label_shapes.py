@@ -11,6 +11,7 @@ import pytest
 
 import scorewatch
 from scorewatch import InputError, UsageError
+from scorewatch.labels import settling
 from support import TINY_MEMORY, day, first, predictions, put, same, same_stores, sklearn_metrics, stored, whole
 
 A = predictions(seed=1)
@@ -48,7 +49,7 @@ def label_by_the_manual(labels, customer, date, rule, latest):
 
 @pytest.mark.parametrize("missing", [{}, {"missing": 0}], ids=["labels", "missing"])
 @pytest.mark.parametrize("match", ["latest", "date", "next"])
-def test_night_by_night_each_row_gets_the_label_that_the_manual_says(match, missing):
+def test_night_by_night_each_row_gets_the_label_that_the_manual_says(match, missing, monkeypatch):
     rng, rule = np.random.default_rng(len(match)), {"match": match, "delay_days": 2, **missing}
     config = {"input": "predictions", "labels": LABELS | rule, "periods": ["week"], "drift": {"features": ["w"]}}
     days, labels = [], []
@@ -71,6 +72,7 @@ def test_night_by_night_each_row_gets_the_label_that_the_manual_says(match, miss
         if judged[-1].height:
             same(whole(date=number), sklearn_metrics(judged[-1]))
     same(whole("metrics_weekly"), sklearn_metrics(pl.concat(judged)))
+    monkeypatch.setattr(settling, "PIECE_ROWS", 200)
     scorewatch.run(config, output="fresh", execution=TINY_MEMORY)
     same_stores("results", "fresh")
     assert scorewatch.verify(config).is_empty()
@@ -125,6 +127,14 @@ def test_a_deleted_month_keeps_its_labels_though_the_next_names_the_same_ids(run
     assert list(run().computed) == [("m", day(31))]
     run(force=True)
     same(whole(), sklearn_metrics(january))
+
+
+@pytest.mark.parametrize("match", ["date", "next"])
+def test_labels_that_are_all_for_another_model_match_nothing(run, match):
+    put(A.drop("label"))
+    outcomes(A.select("id", "label", model=pl.lit("other")), 0)
+    assert run(labels=LABELS | {"match": match, "delay_days": 1}).ok
+    same(whole(), WAITING)
 
 
 def test_matching_by_date_needs_dates(run):

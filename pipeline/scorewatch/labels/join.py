@@ -16,7 +16,6 @@ from scorewatch.inputs.batches import Partition
 from scorewatch.inputs.classes import Classes, canonical
 from scorewatch.inputs.coded import Coded
 from scorewatch.inputs.ids import KEY, NO_ID
-from scorewatch.labels.buckets import JOIN_BYTES_PER_ROW
 from scorewatch.labels.index import OnIds, Places
 from scorewatch.labels.lookup import Lookup
 from scorewatch.labels.order import sorted_by_key
@@ -31,6 +30,7 @@ CONFLICTS_SHOWN = 5
 CHANGING_KEPT = 100_000
 ANY_MODEL, OTHER_MODEL = -1, -2
 CHECKSUM_MODULUS = 2**31 - 1
+BYTES_PER_JOINED_ROW = 500  # at worst, where ids recur and several labels are held for each row
 FEWEST_JOINED_ROWS = 2000  # at a time, however little memory there is
 # Each portion of rows searches the labels once. Beyond both of these, that search is cheap beside the rest of its work.
 AMPLE_JOINED_ROWS, LABELS_PER_JOINED_ROW = 2_000_000, 8
@@ -82,7 +82,7 @@ class LabelJoin:
     def apply(self, spool: Spool, budget: Budget, keep_ids: bool, on_ids: OnIds | None) -> Spool:
         """Drain a spool into one whose rows have their `label`. Rows of weeks and months may need `partition`."""
         ample = max(AMPLE_JOINED_ROWS, sum(part.file.rows for part in self._table.parts) // LABELS_PER_JOINED_ROW)
-        most_rows = max(min(budget.memory // JOIN_BYTES_PER_ROW, ample), FEWEST_JOINED_ROWS)
+        most_rows = max(min(budget.memory // BYTES_PER_JOINED_ROW, ample), FEWEST_JOINED_ROWS)
         labelled = Spool(spool.scratch)
         for frames in _portions(spool, most_rows):
             columns = [name for name in (*KEY, "unit", "partition") if name in frames[0].columns]
