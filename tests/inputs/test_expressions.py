@@ -289,3 +289,9 @@ def test_the_label_table_has_expressions_of_its_own_and_a_change_recomputes(run)
     assert run(labels=labels | {"where": "stage = 'final'"}).computed
     same(whole(), sklearn_metrics(A))
     assert not run(labels=labels | {"where": "stage = 'final'"}).computed
+
+
+def test_a_csv_cell_that_keeps_its_column_from_being_numbers_is_named():
+    Path("rows.csv").write_text("label,score,amount\n1,0.9,700\n0,0.2,12 EUR\n")
+    with pytest.raises(InputError, match="'amount' holds '12 EUR'"):
+        scorewatch.evaluate("rows.csv", where="amount > 500")

@@ -42,7 +42,16 @@ def compute(text: str, columns: Mapping[str, Any], untyped: Collection[str], row
             raise CannotCompute(first_line(error)) from None
         else:
             return column
-    raise TypesDoNotFit(refusal)
+    raise TypesDoNotFit(_stray_cell(text, columns, untyped) or refusal)
+
+
+def _stray_cell(text: str, columns: Mapping[str, Any], untyped: Collection[str]) -> str | None:
+    """One cell that is no number keeps its whole column text, and DuckDB can only say that the types differ."""
+    for name in sorted(syntax_of(text).numeric.intersection(untyped)):
+        _, unparsed = values.numbers(columns[name])
+        if unparsed is not None and unparsed.any():
+            return f"column {name!r} holds {columns[name][int(unparsed.argmax())].as_py()!r}, which is not a number"
+    return None
 
 
 def _typings(text: str, columns: Mapping[str, Any], untyped: Collection[str]) -> Iterator[Mapping[str, Any]]:
