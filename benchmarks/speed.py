@@ -15,7 +15,6 @@ import sys
 import tempfile
 import time
 import timeit
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,8 +74,7 @@ class Bench:
 
 
 def rivals(bench):
-    halves = {f"{name}, half the rows": replace(fleet, rows=fleet.rows // 2) for name, fleet in SHAPES.items()}
-    for name, fleet in (SHAPES | halves).items():
+    for name, fleet in SHAPES.items():
         bench.fill(fleet)
         others = {rival: [*RIVAL, rival, "in", f"{rival}.parquet", *fleet.slices] for rival in ("clickhouse", "polars")}
         bench.race(name, others | {"eval": EVAL + fleet.by(), "run": RUN + fleet.by()})

@@ -281,6 +281,7 @@ def agree(in_column: str, in_folder: str) -> bool:
 
 
 def disagreement(file: Source, name: str, in_column: str, in_folder: str) -> Fault:
+    """The fault of a file whose column and folder say different things."""
     return Fault.quoting(
         lambda quote: (
             f"{file.name}: column {name!r} holds {quote(in_column)}, but its folder says {in_folder!r}. "

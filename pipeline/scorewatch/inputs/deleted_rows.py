@@ -28,6 +28,7 @@ def stored_vector(files: Files, path: str, offset: int, file_size: int) -> Array
 
 
 def positions_in(vector: bytes) -> Array:
+    """The deleted rows that a deletion vector lists."""
     from pyroaring import BitMap64  # It comes with either extra.
 
     if not vector.startswith(MAGIC):

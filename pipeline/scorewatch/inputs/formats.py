@@ -42,6 +42,7 @@ FILE_FORMATS = (
 
 @lru_cache(maxsize=256)
 def file_format(name: str) -> FileFormat | None:
+    """The format that a file's name stands for, if any."""
     return next((known for known in FILE_FORMATS if known.names.fullmatch(name)), None)
 
 

@@ -31,6 +31,7 @@ class OpenTable(NamedTuple):
 
 
 def open_table(location: str) -> OpenTable:
+    """An Iceberg table's current metadata, from a catalog, a metadata file or its folder."""
     if location.startswith(CATALOG_SCHEME):
         return _in_catalog(location)
     root = open_folder(location)

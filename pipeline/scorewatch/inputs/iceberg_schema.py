@@ -38,6 +38,7 @@ EPOCH = dt.datetime(1970, 1, 1)
 
 
 def schema_of(metadata: TableMetadata) -> TableSchema:
+    """The table's current columns, and how to find each in its data files."""
     mapping = metadata.name_mapping()
     old_names = _names_by_id(mapping.root if mapping else [])
     columns = {field.name: _column(field, old_names) for field in metadata.schema().fields}

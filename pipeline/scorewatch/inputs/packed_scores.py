@@ -118,6 +118,7 @@ def sizes_in(column: Any) -> Array:
 
 
 def is_spark_vector(kind: Any) -> bool:
+    """Whether an Arrow type is the struct in which Spark ML stores a vector."""
     return bool(pa.types.is_struct(kind)) and {field.name for field in kind} == SPARK_FIELDS
 
 

@@ -79,10 +79,12 @@ def _folded(name: str) -> str:
 
 
 def has_column(source: Source, name: str) -> bool:
+    """Whether a file or its folders give the column."""
     return name.casefold() in source.keys or _folded(name) in map(_folded, source.columns())
 
 
 def renamed(table: Any, found: dict[str, str]) -> Any:
+    """The columns that `Source.located` found, under their wanted names."""
     if all(want == name for want, name in found.items()):
         return table
     return table.select(list(found.values())).rename_columns(list(found))
@@ -117,6 +119,7 @@ class TableSource(Source, kw_only=True):
 
 
 def source_of_table(data: Any) -> TableSource:
+    """A table that was passed to the Python API, as a source."""
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     elif hasattr(data, "reset_index") and hasattr(data, "columns"):

@@ -65,10 +65,12 @@ def bracketed(text: str) -> str:
 
 
 def quoted(name: str) -> str:
+    """A name as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def first_line(error: Exception) -> str:
+    """The part of DuckDB's message that gives the cause."""
     return str(error).strip().splitlines()[0].rstrip(".!")
 
 

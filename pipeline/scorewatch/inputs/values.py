@@ -139,15 +139,18 @@ def _stored_type(column: Any) -> Any:
 
 
 def is_integer(column: Any) -> bool:
+    """Whether a column holds integers, in a dictionary or not."""
     return bool(pa.types.is_integer(_stored_type(column)))
 
 
 def is_number(column: Any) -> bool:
+    """Whether a column holds numbers of any type."""
     kind = _stored_type(column)
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def float_bits(column: Any) -> int:
+    """The width of a column's floats. Any other number is read as a float of 64 bits."""
     kind = _stored_type(column)
     return int(kind.bit_width) if pa.types.is_floating(kind) else 64
 

@@ -62,10 +62,12 @@ class Curves(Struct, frozen=True):
 
 
 def bounds_of(sizes: Array) -> Array:
+    """Where each of some consecutive runs starts, and last their total length."""
     return np.append(0, sizes.cumsum())
 
 
 def keys_of(curve: Array, x: Array) -> Array:
+    """Keys that sort by curve and then by x, since that is how NumPy orders complex numbers."""
     keys = np.empty(len(x), complex)
     keys.real, keys.imag = curve, x
     return keys

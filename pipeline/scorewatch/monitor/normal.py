@@ -110,6 +110,7 @@ def quantile(values: Array, level: float) -> Array:
 
 
 def median(values: Array) -> Array:
+    """The `quantile` at one half."""
     return quantile(values, 0.5)
 
 

@@ -45,6 +45,7 @@ def sql_name(name: str) -> str:
 
 
 def sql_text(text: str) -> str:
+    """Text as an SQL literal."""
     return "'" + text.replace("'", "''") + "'"
 
 

@@ -23,6 +23,7 @@ OFFSET = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?([-+]\d\d:?\d\d)$"
 
 
 def find_model(sample: Sample, draft: Draft) -> None:
+    """Propose the column that names the model, if there is one."""
     for pattern in names.MODEL:
         if found := [column for column in sample.named(pattern) if column.distinct]:
             draft.give("model", found[0])

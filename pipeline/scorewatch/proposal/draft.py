@@ -11,6 +11,8 @@ SECTIONS = (TOP, "columns", "derived", "classes", "drift", "labels", "labels.der
 
 
 class Line(NamedTuple):
+    """A proposed key's value, and the comment that goes beside it."""
+
     value: object
     comment: str
     in_force: bool  # or else it is written as a comment, for the user to take up

@@ -43,10 +43,12 @@ def is_cut_from(scores: Array, hits: pl.Series) -> bool:
 
 
 def are_probabilities(scores: Array) -> bool:
+    """Whether all the scores lie from 0 to 1."""
     return bool(np.nanmin(scores) >= -PROBABILITY_SLACK and np.nanmax(scores) <= 1 + PROBABILITY_SLACK)
 
 
 def sum_to_one(entries: list[Array]) -> bool:
+    """Whether some columns add up to 1 in each row, as the classes' probabilities do."""
     total = np.sum(entries, axis=0)
     total = total[~np.isnan(total)]
     return bool(len(total)) and all(map(are_probabilities, entries)) and bool(np.abs(total - 1).max() <= SUM_SLACK)

@@ -64,6 +64,7 @@ def _entry(column: Column) -> Entry:
 
 
 def single(column: Column) -> Output:
+    """A model's output that is one plain column."""
     return Output(column.name, [_entry(column)], _rank(column))
 
 

@@ -41,6 +41,7 @@ class Truth(Struct, frozen=True):
 
 
 def may_hold_classes(column: Column) -> bool:
+    """Whether a column has the type and the few values that labels have."""
     return (
         0 < column.distinct <= outputs.MOST_CLASSES
         and not column.has_fractions

@@ -9,6 +9,7 @@ from scorewatch.storage.folder import Folder
 
 
 def is_absolute(path: str) -> bool:
+    """Whether a path in a table's log is whole, and not relative to the table."""
     return bool(re.match(r"/|[a-z][a-z0-9]*:/", path))
 
 

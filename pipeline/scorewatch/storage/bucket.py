@@ -94,4 +94,5 @@ class Bucket:
 
 
 def entry(path: str, size: int, e_tag: str | None, modified: dt.datetime) -> Entry:
+    """An object in a listing. Its ETag tells one version from another."""
     return Entry(path, size, f"{size}:{e_tag}", modified.timestamp())

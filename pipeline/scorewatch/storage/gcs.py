@@ -18,6 +18,7 @@ class GoogleBucket(Bucket):
 
 @cache
 def bucket(name: str) -> Bucket:
+    """A bucket of Google Cloud Storage, or of the emulator that the environment names."""
     settings: dict[str, Any] = {}
     if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):  # Google's own clients send it no credentials either.
         settings = {"base_url": emulator if "://" in emulator else f"http://{emulator}", "skip_signature": True}
