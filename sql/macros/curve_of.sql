@@ -1,32 +1,5 @@
 -- The exact operating point at each occupied bin's edge, from a relation shaped like score_counts whose bins do not overlap.
 create or replace macro curve_of(counts) as table
-with swept as (
-    select model, date, slice, slice_value, score_low, score_high, positives, negatives,
-        coalesce(sum(positives) over higher, 0) as tp,
-        coalesce(sum(negatives) over higher, 0) as fp,
-        sum(positives) over not_higher as fn,
-        sum(negatives) over not_higher as tn,
-        row_number() over not_higher = 1 as is_lowest
-    from query_table(counts)
-    where positives + negatives > 0
-    window one as (partition by model, date, slice, slice_value order by score_high),
-        higher as (one rows between 1 following and unbounded following),
-        not_higher as (one rows unbounded preceding)
-),
+with exact as (select *, 0 as unsure from query_table(counts))
 
--- The lowest bin also gives the point at which every row is predicted positive.
-points as (
-    select model, date, slice, slice_value,
-        if(below, score_low, score_high) as threshold,
-        tp + if(below, fn, 0) as tp, fp + if(below, tn, 0) as fp,
-        if(below, 0, fn) as fn, if(below, 0, tn) as tn
-    from (select *, unnest(if(is_lowest, [false, true], [false])) as below from swept)
-)
-
-select *,
-    recall_of(tp, fp, fn, tn) as recall,
-    fpr_of(tp, fp, fn, tn) as fpr,
-    precision_of(tp, fp, fn, tn) as precision,
-    f1_of(tp, fp, fn, tn) as f1,
-    accuracy_of(tp, fp, fn, tn) as accuracy
-from points;
+select * exclude (unsure) from points_of(exact);

@@ -1,37 +1,36 @@
 -- The labelled rows of a relation shaped like score_counts, pooled over its dates into bins that do not overlap.
 create or replace macro pooled_bins(counts) as table
-with given as (from query_table(counts)),
+with given as not materialized (from query_table(counts)),
 
 bins as (
-    select model, slice, slice_value, low, high, score_low, greatest(score_high, high) as edge, only_score is null as is_wide,
-        sum(positives) as positives, sum(negatives) as negatives
-    from placed_bins(given)
-    group by all
+    select *, greatest(score_high, high) as edge, only_score is null as is_wide from placed_bins(given)
 ),
 
 -- A bin's rows stand at its middle. An edge of one date is exact unless it lies inside a bin of another.
 events as (
-    select model, slice, slice_value, score_low, positives, negatives,
-        greatest(low / 2 + high / 2, nextafter(low, high)) as score
-    from bins
-    union all by name
-    select distinct model, slice, slice_value, edge as score, true as is_edge from bins
-    union all by name
-    select model, slice, slice_value, nextafter(low, high) as score, 1 as opened, positives + negatives as opened_weight
-    from bins where is_wide
-    union all by name
-    select model, slice, slice_value, high as score, -1 as opened, -(positives + negatives) as opened_weight
-    from bins where is_wide
+    select model, slice, slice_value, score_low,
+        case event
+            when 'rows' then greatest(low / 2 + high / 2, nextafter(low, high))
+            when 'edge' then edge
+            when 'opens' then nextafter(low, high)
+            else high
+        end as score,
+        if(event = 'rows', positives, 0) as positives,
+        if(event = 'rows', negatives, 0) as negatives,
+        event = 'edge' as is_edge,
+        (event = 'opens')::int - (event = 'closes')::int as opened,
+        opened * (bins.positives + bins.negatives) as opened_weight
+    from (select *, unnest(if(is_wide, ['rows', 'edge', 'opens', 'closes'], ['rows', 'edge'])) as event from bins) as bins
 ),
 
 swept as (
     select model, slice, slice_value, score,
         min(min(score_low)) over whole as lowest,
-        coalesce(sum(positives), 0) as own_positives,
-        coalesce(sum(negatives), 0) as own_negatives,
+        sum(positives) as own_positives,
+        sum(negatives) as own_negatives,
         sum(own_positives) over whole as all_positives,
         sum(own_negatives) over whole as all_negatives,
-        count(is_edge) > 0 as at_edge,
+        bool_or(is_edge) as at_edge,
         if(sum(sum(opened)) over upwards > 0, sum(sum(opened_weight)) over upwards, 0) as unsure
     from events
     group by model, slice, slice_value, score

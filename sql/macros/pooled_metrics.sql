@@ -33,7 +33,7 @@ totals as (
     group by all
 ),
 
-counts as (from score_counts where date between first::date and last::date),
+counts as not materialized (from score_counts where date between first::date and last::date),
 
 joined as (
     select totals.*,

@@ -1,6 +1,6 @@
 -- ROC AUC, its error bound, average precision, KS and ECE from a relation shaped like score_counts.
 create or replace macro ranking_of(counts) as table
-with given as (from query_table(counts)),
+with given as not materialized (from query_table(counts)),
 
 bins as (
     select model, slice, slice_value, low, high,
@@ -13,6 +13,10 @@ bins as (
     group by all
 ),
 
+with_deciles as (
+    select *, sum(surprise) over (partition by model, slice, slice_value, decile_of(high)) as decile_surprise from bins
+),
+
 -- Two dates may have split a bin differently, so bins can overlap. Going down the scores, each opens and later closes.
 swept as (
     select *,
@@ -23,7 +27,7 @@ swept as (
         sum(if(opens, 1, -1)) over downwards > 1 as is_overlapped,
         sum(positives * opens::int) over whole as all_positives,
         sum(negatives * opens::int) over whole as all_negatives
-    from (select *, unnest([true, false]) as opens from bins)
+    from (select *, unnest([true, false]) as opens from with_deciles)
     window whole as (partition by model, slice, slice_value),
         downwards as (whole order by if(opens, high, low) desc, opens, low, high rows unbounded preceding)
 ),
@@ -46,18 +50,13 @@ ranking as (
         sum(judged.negatives * (closed_positives + judged.positives / 2) + shared_pairs / 2) filter (opens) as right_pairs,
         sum(shared_pairs + judged.positives * judged.negatives * unordered::int) filter (opens) as unknown_pairs,
         sum(judged.positives * tp / (tp + fp)) filter (not opens) as precision_sum,
-        max(abs(tp / nullif(all_positives, 0) - fp / nullif(all_negatives, 0))) filter (not opens) as ks
+        max(abs(tp / nullif(all_positives, 0) - fp / nullif(all_negatives, 0))) filter (not opens) as ks,
+        sum(surprise * sign(decile_surprise)) filter (opens) as gap
     from judged
     group by model, slice, slice_value
-),
-
-gaps as (
-    select model, slice, slice_value, sum(abs(surprise)) as gap
-    from (select model, slice, slice_value, sum(surprise) as surprise from bins group by model, slice, slice_value, decile_of(high))
-    group by all
 )
 
-select ranking.model, ranking.slice, ranking.slice_value,
+select model, slice, slice_value,
     right_pairs / pairs as roc_auc,
     unknown_pairs / 2 / pairs as roc_auc_error,
     precision_sum / nullif(positives, 0) as average_precision,
@@ -65,6 +64,4 @@ select ranking.model, ranking.slice, ranking.slice_value,
     gap / (positives + negatives) as ece,
     positives,
     negatives
-from ranking
-join gaps on ranking.model is not distinct from gaps.model and ranking.slice is not distinct from gaps.slice
-    and ranking.slice_value is not distinct from gaps.slice_value;
+from ranking;
