@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from support import day, same_frames, stored
+from support import day, put, same_frames, stored
 from traffic import healthy, incidents, season, serious, shuffled
 
 SCORE, AMOUNT = pl.col("score"), pl.col("amount")
@@ -155,3 +155,42 @@ def test_nightly_runs_agree_with_a_backfill(run):
     for dates, then in zip(nights, seen):
         same_frames(then, stored("alerts").filter(pl.col("date") <= day(dates[-1])))
     assert {"amount", "roc_auc"} <= set(serious()["metric"])
+
+
+@pytest.mark.parametrize("with_score", [True, False])
+def test_logged_decisions_are_judged_with_a_score_or_without(run, with_score):
+    def make(date):
+        frame = healthy(date).with_columns(decision=SCORE > 0.3)
+        frame = frame.with_columns(pl.col("decision").shuffle(0)) if date >= 20 else frame
+        return frame if with_score else frame.drop("score")
+
+    season(make, range(24))
+    run(prediction="decision")
+    assert serious().filter(kind="performance")["metric", "slice", "since"].rows() == [
+        ("balanced_accuracy", "all", day(20))
+    ]
+    assert serious().filter(kind="data").is_empty()
+
+
+def test_scores_that_stop_beside_a_decision_are_one_incident(run):
+    def make(date):
+        return healthy(date).with_columns(decision=SCORE > 0.3, score=SCORE if date < 20 else pl.lit(None, pl.Float64))
+
+    season(make, range(24))
+    run(prediction="decision")
+    assert incidents() == {("data", "n_unscored", "all", day(20))}
+
+
+def test_dates_that_a_filter_empties_are_no_baseline(run):
+    season(lambda date: healthy(date, 1000).with_columns(live=date >= 16), range(34))
+    run(where="live")
+    assert stored("alerts").is_empty()
+
+
+def test_a_band_is_the_mean_of_its_share_of_the_sorted_rows(run):
+    put(healthy(0, 1600).with_columns(amount=(AMOUNT / 4).round().clip(0, 200) + 1))
+    run(by=[])
+    [row] = pl.read_parquet("results/data/_profiles").filter(feature="amount").to_dicts()
+    values = np.sort(pl.read_parquet("predictions")["amount"].to_numpy())[16:-16]
+    bands = [row["centre"] + row[f"profile_{number}"] for number in range(16)]
+    np.testing.assert_allclose(bands, values.reshape(16, -1).mean(axis=1), rtol=0.02)

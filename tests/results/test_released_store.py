@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import scorewatch
+from scorewatch.job import nightly
 from scorewatch.results.tables import PUBLIC
 from support import day, predictions, put, same_frames, same_stores, stored
 
@@ -33,12 +34,20 @@ def arrive(version, dates):
         put(rows["id", "label"], root="outcomes", folder="", name=f"{date}.parquet")
 
 
-def unpack(version):
-    with tarfile.open(Path(__file__).with_name(f"store-{version}.tar.gz")) as archive:
-        archive.extractall(filter="data")
+@pytest.fixture
+def unpack(monkeypatch):
+    """Also sets the clock back to the store's last run. A day after that, the next date would rightly be missing."""
+
+    def unpacked(version):
+        with tarfile.open(Path(__file__).with_name(f"store-{version}.tar.gz")) as archive:
+            archive.extractall(filter="data")
+        last_run = stored("runs")["started_at"].max()
+        monkeypatch.setattr(nightly, "utc_now", lambda: last_run)
+
+    return unpacked
 
 
-def test_it_opens_whole(version):
+def test_it_opens_whole(version, unpack):
     unpack(version)
     arrive(version, range(STORED))
     scorewatch.run(CONFIG, output="fresh")
@@ -55,7 +64,7 @@ def test_it_opens_whole(version):
     assert scorewatch.backtest(CONFIG)["stored"].to_list() == [True] * stored("alerts").height != []
 
 
-def test_it_carries_on_without_its_input_and_repeats_no_alert(version):
+def test_it_carries_on_without_its_input_and_repeats_no_alert(version, unpack):
     unpack(version)
     for date in range(STORED, STORED + 9):  # enough nights to merge old files with new ones
         arrive(version, [date])
@@ -70,7 +79,7 @@ def test_it_carries_on_without_its_input_and_repeats_no_alert(version):
         same_frames(stored(table), stored(table, "fresh"), ignore=NEWER_COLUMNS)
 
 
-def test_a_new_label_finds_its_stored_date(version):
+def test_a_new_label_finds_its_stored_date(version, unpack):
     unpack(version)
     arrive(version, [3])
     scorewatch.run(CONFIG)

@@ -11,7 +11,7 @@ from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
 
 ERROR_DATES = 28  # the latest whose labels were in
-FEWEST_ERRORS = 3  # with fewer of its own, a slice takes the whole model's
+FEWEST_ERRORS = 5  # with fewer of its own, a slice takes the whole model's
 
 
 def widened(fresh: pl.DataFrame, history: History, days: Array) -> pl.DataFrame:
@@ -23,13 +23,13 @@ def widened(fresh: pl.DataFrame, history: History, days: Array) -> pl.DataFrame:
     stops = history.known_on(days, usable)
     starts = np.maximum(stops - ERROR_DATES, 0)
     usable, starts, stops = usable[starts[0] : stops[-1]], starts - starts[0], stops - starts[0]
-    if len(usable) <= FEWEST_ERRORS and not history.has_reference:
+    if len(usable) < FEWEST_ERRORS:
         return fresh
-    earlier = fresh[[*ESTIMATED, "row"]].cast({"row": pl.Int32})
-    if len(before := usable[usable < days[0]]):
-        earlier = pl.concat([history.read("estimates", ESTIMATED, before), earlier])
-    earlier = earlier.filter(np.isin(history.day[earlier["row"].to_numpy()], usable))
-    past, rows = earlier["row"].to_numpy(), fresh["row"].to_numpy()
+    rows = fresh["row"].to_numpy()
+    stored = [history.read("estimates", ESTIMATED, usable[usable < days[0]])] if usable[0] < days[0] else []
+    past = np.concatenate([frame["row"].to_numpy() for frame in (*stored, fresh)])
+    is_known = np.isin(history.day[past], usable)
+    past = past[is_known]
 
     # Column 0 is the whole, and the last stands for every group with too few dates.
     enough = np.bincount(history.group[past], minlength=history.groups.height) >= FEWEST_ERRORS
@@ -48,11 +48,15 @@ def widened(fresh: pl.DataFrame, history: History, days: Array) -> pl.DataFrame:
 
     bounds = []
     for name in ESTIMATED:
-        error = history.figure(name)[past] - earlier[name].to_numpy()
+        error = (
+            history.figure(name)[past] - np.concatenate([one[name].to_numpy() for one in (*stored, fresh)])[is_known]
+        )
         count, squares = in_window(~np.isnan(error)).astype(np.intp), in_window(np.nan_to_num(error) ** 2)
         reach = np.where(count >= FEWEST_ERRORS, quantiles[count] * np.sqrt(np.maximum(squares, 0) / count), np.nan)
         reach = np.where(np.isnan(reach), reach[:, :1], reach)[day, own]
         estimate, low, high = (fresh[name + end].to_numpy() for end in ("", "_low", "_high"))
         bounds.append(pl.Series(f"{name}_low", np.fmin(low, np.maximum(estimate - reach, 0)), nan_to_null=True))
         bounds.append(pl.Series(f"{name}_high", np.fmax(high, np.minimum(estimate + reach, 1)), nan_to_null=True))
-    return fresh.drop(bound.name for bound in bounds).hstack(bounds)
+    for bound in bounds:
+        fresh.replace_column(fresh.get_column_index(bound.name), bound)
+    return fresh

@@ -4,6 +4,7 @@ The measure is how far successive dates usually are from each other. A feature t
 gets far from all of its past in one step, and one whose unit or spelling changed does.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +12,6 @@ import numpy as np
 from msgspec import Struct
 
 from scorewatch.arrays import Array
-from scorewatch.config.alerting import Severity
 from scorewatch.monitor.episodes import (
     LASTING_DATES,
     MUCH_WORSE,
@@ -23,7 +23,7 @@ from scorewatch.monitor.episodes import (
     Finding,
 )
 from scorewatch.monitor.normal import quantile
-from scorewatch.monitor.panel import WEEK, Panel
+from scorewatch.monitor.panel import SLICE_EFFECTS, WEEK, Panel
 
 SHAPE = "shape"  # the `test` of its episodes
 LARGE_STEP = 0.9  # the quantile of the steps between dates that is the unit of distance
@@ -66,13 +66,13 @@ class Shape(Struct, frozen=True):
         return np.asarray(np.sqrt(np.vecdot(gap, gap)))
 
     def least_distances(self, profile: Array, size: Array) -> tuple[Array, Array]:
-        """For [group, point] profiles: the distance of the minimum effect, and a large step from sampling alone."""
+        """For each profile: the distance of the minimum effect, and a large step from sampling alone."""
         if not self.numeric:
-            return np.full(len(profile), self.effect), np.sqrt(np.count_nonzero(profile, axis=-1) / size)
+            return np.full(size.shape, self.effect), np.sqrt(np.count_nonzero(profile, axis=-1) / size)
         spread = profile.std(axis=-1)
-        spread = np.where(spread > 1e-6 * np.abs(profile[:, 0]), spread, 0)
+        spread = np.where(spread > 1e-6 * np.abs(profile[..., 0]), spread, 0)
         effect = np.where(
-            spread > 0, spread * self.effect / ANGLE_PER_DEVIATION, SAME_VALUE * np.abs(profile[:, 0] + self.origin)
+            spread > 0, spread * self.effect / ANGLE_PER_DEVIATION, SAME_VALUE * np.abs(profile[..., 0] + self.origin)
         )
         return effect, 2.5 * spread / np.sqrt(size)
 
@@ -93,6 +93,7 @@ class _BreakTest:
         self.healthy[: panel.learns_from] = False
         # The step to the date before, or to a week before where weekdays differ and that is shorter.
         self.week_step, self.step = (self._steps(lag) for lag in (7, 1))
+        self.is_steady = self._is_steady()
         self.step = np.fmin(self.step, self.week_step)
         self.step[: 1 + panel.has_reference] = np.nan
         groups = profile.shape[1]
@@ -110,7 +111,21 @@ class _BreakTest:
             steps[first:last] = self.signal.distance(profile[first:last], profile[first - lag : last - lag])
         return steps
 
+    def _is_steady(self) -> bool:
+        """Whether no date is far from the one before by any measure. Then none is far from its nearest, either."""
+        signal = self.signal
+        slices = np.where(self.panel.groups, SLICE_EFFECTS[0], 1)
+        least_units = -RUN_SHARE * math.log10(self.chance / 2)
+        for first in range(self.panel.judged_from, len(self.step), DATES_AT_ONCE):
+            dates = slice(first, first + DATES_AT_ONCE)
+            effect, sampling = signal.least_distances(signal.profile[dates], signal.size[dates])
+            if (self.usable[dates] & ~(self.step[dates] <= np.maximum(effect * slices, least_units * sampling))).any():
+                return False
+        return True
+
     def run(self) -> list[Episode]:
+        if self.is_steady:
+            return []
         for date in range(self.panel.judged_from, len(self.panel.days)):
             if (date - self.panel.judged_from) % 7 == 0:
                 self._learn(date)
@@ -230,47 +245,3 @@ class _BreakTest:
         self.healthy[first : last + 1, groups] = self.usable[first : last + 1, groups]
         self.run_length[groups] = 0
         self.rarely_constant[groups] &= ~(self.signal.peak[first : last + 1, groups] >= RARELY_CONSTANT).any(axis=0)
-
-
-class Wandering(Struct, frozen=True):
-    """Slow or seasonal movement of the whole model's distribution, away from its baseline. It is only a notice."""
-
-    shape: Shape
-
-    @property
-    def kind(self) -> str:
-        return self.shape.kind
-
-    @property
-    def metric(self) -> str:
-        return self.shape.metric
-
-    def judge(self, panel: Panel, chance: float, accepted: Sequence[Acceptance]) -> list[Episode]:
-        """It holds while most dates of the last week are further from the baseline than any of the baseline's own."""
-        shape = self.shape
-        profile, usable = shape.profile[:, 0], np.flatnonzero(~np.isnan(shape.profile[:, 0, 0] + shape.size[:, 0]))
-        baseline = usable[(usable >= panel.learns_from) & (usable < panel.judged_from)]
-        if not len(baseline):
-            baseline = usable[usable >= panel.learns_from][: panel.learning_dates]
-        if not len(baseline) or baseline[-1] == usable[-1]:
-            return []
-        centre = profile[baseline].mean(axis=0, keepdims=True)
-        distance = shape.distance(profile, centre)
-        typical = int(baseline[distance[baseline].argmin()])
-        effect, sampling = shape.least_distances(centre, shape.size[[typical], 0])
-        limit = max(distance[baseline].max(), sampling[0]) + effect[0]
-        dates = usable[usable > baseline[-1]]
-        far_dates = np.convolve(distance[dates] > limit, np.ones(7))[: len(dates)]
-        episodes: list[Episode] = []
-        for date, count in zip(dates.tolist(), far_dates.tolist()):
-            current = episodes[-1] if episodes and episodes[-1].ended is None else None
-            if current and not count:
-                current.end(current.findings[-1].date + 1, date, Ending.RECOVERED)
-            elif distance[date] > limit and (current or count >= 6):
-                if not current:
-                    episodes.append(current := Episode(shape.kind, shape.metric, 0, "wandering"))
-                figures = shape.figure(date, 0), shape.figure(typical, 0)
-                words = partial(shape.describe, date, 0, typical, "wandering")
-                shift = float(distance[date])
-                current.findings.append(Finding(date, shift, shift, *figures, words, Severity.NOTICE))
-        return episodes

@@ -26,7 +26,8 @@ from scorewatch.monitor.episodes import (
 )
 from scorewatch.monitor.learning import Learner
 from scorewatch.monitor.levels import Level
-from scorewatch.monitor.panel import WEEK, Panel
+from scorewatch.monitor.panel import SLICE_EFFECTS, WEEK, Panel
+from scorewatch.monitor.variation import has_varied
 
 # The deviations that a date may be off for nothing. The test is keenest on a shift of twice as many.
 SAMPLING_ALLOWANCE = 0.6  # where dates differ by sampling alone, which averages out
@@ -35,6 +36,7 @@ CHANCE_TESTED = 0.15  # of the rows: smaller slices are at chance too often for 
 # The share of the minimum effect that a date must pass to count. A level that follows has only days to notice.
 WORTH, WORTH_IF_FOLLOWED = 0.75, 0.5
 MILD = 4  # deviations: such a date of an episode still shows how much dates vary, or each mild spell would alert
+TYPICAL_SLICE = 0.02  # of the false alerts: what a slice is taken to have, before its size is known
 AT_ONCE = 1.2  # one date is enough if it is this many times as far off as its own chance would call for
 RECOVERY = 6.0  # the log-likelihood ratio, of normal against the episode's level, that ends it
 
@@ -64,10 +66,15 @@ class _Open(Struct):
 
 def level_episodes(signal: Level, panel: Panel, chance: float, accepted: Sequence[Acceptance]) -> list[Episode]:
     """The episodes of a `Level`. `chance` is its allowance of false alerts on one date."""
-    moved = np.fmax.reduce(signal.value) - np.fmin.reduce(signal.value) >= signal.effect / 2
-    if signal.is_auc or (moved.any() and panel.period.complete):
-        return Cusum(signal, panel, chance).run(accepted)
-    return []
+    if not (signal.is_auc or panel.period.complete):
+        return []
+    # A CUSUM cannot reach its threshold on less than about the root of twice its surprise, in standard errors.
+    errors = np.sqrt(-2 * np.log(chance * np.where(panel.groups, TYPICAL_SLICE, 1 / 2)))
+    effect = WORTH * signal.effect * np.where(panel.groups, SLICE_EFFECTS[0], 1)
+    varied = has_varied(signal.value, signal.variance, effect, errors)
+    if signal.is_auc:
+        varied[:, 0] |= np.logical_or.accumulate(signal.value[:, 0] < CHANCE)
+    return Cusum(signal, panel, chance).run(accepted, varied) if varied.any() else []
 
 
 class Cusum:
@@ -86,13 +93,14 @@ class Cusum:
         self.chance_test = ChanceTest(signal.value, signal.variance, signal.effect) if signal.is_auc else None
         self._set_thresholds(panel.first_own)
 
-    def run(self, accepted: Sequence[Acceptance]) -> list[Episode]:
+    def run(self, accepted: Sequence[Acceptance], varied: Array) -> list[Episode]:
+        """Judge every date. An episode opens only in a [date, group] cell that has `varied`."""
         dates = np.flatnonzero(self.learner.usable[:, 0])
         dates = dates[dates >= self.panel.first_own].tolist()
         for date, following in zip(dates, [*dates[1:], math.inf]):
             if date >= self.panel.judged_from and self.learner.learn_if_due(date):
                 self._set_thresholds(date)
-            self._judge(date)
+            self._judge(date, varied[date])
             for acceptance in accepted:
                 if acceptance.first <= date <= acceptance.last < following:
                     self._adopt(acceptance.group, acceptance.first, date, Ending.ACCEPTED)
@@ -119,7 +127,7 @@ class Cusum:
         self.effect = self.signal.effect * self.panel.effect_factors(date)
         self.at_once = AT_ONCE * np.sqrt(2 * self.surprise)
 
-    def _judge(self, date: int) -> None:
+    def _judge(self, date: int, varied: Array) -> None:
         signal, normal = self.signal, self.learner.normal
         expected = normal.level + normal.weekdays[self.panel.weekdays[date]]
         shift = self.shifts[date] = signal.value[date] - expected
@@ -127,6 +135,7 @@ class Cusum:
             shift[1:][np.maximum(expected, signal.value[date] - self.effect)[1:] < signal.least] = 0
         deviation = np.sqrt(signal.variance[date] + normal.excess)
         broken = self._broken(date, expected, shift, deviation)
+        broken = {group: first for group, first in broken.items() if varied[group]}
         if 0 in broken or self._is_broken(0):
             shift[1:] = np.nan  # every slice is off, and none is to blame
             broken = {0: broken[0]} if 0 in broken else {}
@@ -139,7 +148,7 @@ class Cusum:
         for group, first in broken.items():
             self._raise_broken(group, first, reading)
         for side, group in raised:
-            if group not in broken and self._is_worth_raising(side, group, reading):
+            if varied[group] and group not in broken and self._is_worth_raising(side, group, reading):
                 self._raise(side, group, int(self.run_start[side, group]), reading)
         if self.open and not signal.follows:
             mild = np.abs(shift) < MILD * deviation

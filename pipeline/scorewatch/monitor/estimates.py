@@ -6,7 +6,7 @@ The sums over bins are NumPy, in cache-sized blocks, as there may be millions. P
 import numpy as np
 import polars as pl
 
-from scorewatch.arrays import Array, run_bounds, sums_before
+from scorewatch.arrays import Array, run_bounds, spans, sums_before
 from scorewatch.metrics import catalogue, intervals, notes
 from scorewatch.monitor.bands import widened
 from scorewatch.monitor.distributions import Distribution
@@ -152,8 +152,11 @@ def _whole_partitions(history: History, days: Array, loaded: pl.DataFrame, grid:
     """The `score_counts` of these days' whole partitions. Only those that are not `loaded` yet are read."""
     wanted = np.zeros(len(history.day), bool)
     wanted[history.whole[days]] = True
-    counts = loaded.filter(wanted.take(loaded["row"].to_numpy()))
-    missing = days[~np.isin(history.whole[days], counts["row"].unique().to_numpy())]
+    row = loaded["row"].to_numpy()
+    bounds = run_bounds(row)
+    kept = wanted[row[bounds[:-1]]]
+    counts = loaded[spans(bounds[:-1][kept], bounds[1:][kept])]
+    missing = days[~np.isin(history.whole[days], row[bounds[:-1]])]
     return counts.vstack(score_counts(history, missing, grid, pl.col("slice") == "all")) if len(missing) else counts
 
 

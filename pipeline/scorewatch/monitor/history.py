@@ -23,13 +23,12 @@ from scorewatch.results.tables import GROUP, KEYS, REFERENCE_TABLES
 BASELINE_DATES = 14  # two of each weekday
 REPLACED_DATES = 28  # of a model that another replaces, which the new one is judged against
 REFERENCE_DATE = dt.date.min  # stands for a validation set, which has no date
-# The columns of `metrics` that alert rules and estimates can use.
+# The columns of `metrics` that every review uses. Others are read when they are first asked for.
 FIGURES = (
     *("n_rows", "n", "n_unlabelled", "n_invalid", "label_coverage", "threshold"),
     *("n_effective", "n_effective_rarest", "n_effective_valid"),
     *("positive_rate", "mean_score", "precision", "recall", "f1", "accuracy", "roc_auc", "roc_auc_se"),
 )
-STORED = ["date", *GROUP, "score_type", "settings", *FIGURES]
 # How far a date's label coverage may fall short of the usual, for the date still to count as fully labelled.
 CHANCE_DEVIATIONS = 5  # standard errors, so that chance alone never holds a date back
 COVERAGE_WOBBLE = 0.15  # of the labelled or the unlabelled share, whichever is smaller: sampling rates vary
@@ -63,11 +62,12 @@ class History:
 
     def __init__(self, file_set: FileSet, model: str, settings: Settings, before: FileSet | None = None) -> None:
         self.model, self.settings, self._file_set, self._before = model, settings, file_set, before
-        stored = file_set.read("metrics", STORED)
+        columns = ["score_type", "settings", *FIGURES]
+        stored = file_set.read("metrics", ["date", *GROUP, *columns])
         self.has_reference = bool(stored.height and settings.drift.reference and before)
         self.first_own = 0  # the first day that is the model's own
         if before and stored.height:
-            earlier = self._earlier(before, stored["date"].min())
+            earlier = self._earlier(before, stored["date"].min(), columns)
             self.first_own, stored = earlier["date"].n_unique(), pl.concat([earlier, stored])
             self.has_reference &= self.first_own > 0
         slices = pl.Enum(sorted(stored["slice"].unique(), key=lambda name: (name != "all", name)))
@@ -91,18 +91,23 @@ class History:
         self.ordinals = np.array([date.toordinal() for date in self.dates], np.int64)
         self.raw = self.metrics["score_type"].gather(self.whole).to_numpy() == "raw"
 
-    def _earlier(self, before: FileSet, first: Any) -> pl.DataFrame:
+    def _earlier(self, before: FileSet, first: Any, columns: list[str]) -> pl.DataFrame:
         if self.has_reference:
-            return before.read(REFERENCE_TABLES["metrics"], [pl.lit(REFERENCE_DATE).alias("date"), *STORED[1:]])
+            return before.read(REFERENCE_TABLES["metrics"], [pl.lit(REFERENCE_DATE).alias("date"), *GROUP, *columns])
         dates = before.read("metrics", ["date"], where=(pl.col("slice") == "all") & (pl.col("date") < first))["date"]
-        return before.read("metrics", STORED, dates.sort().tail(REPLACED_DATES).to_list())
+        return before.read("metrics", ["date", *GROUP, *columns], dates.sort().tail(REPLACED_DATES).to_list())
 
     def figure(self, name: str) -> Array:
-        """One of the `FIGURES` for each row, with NaN where it is undefined."""
+        """A numeric column of `metrics` for each row, with NaN where it is undefined."""
+        if name not in self.metrics:
+            stored = self._file_set.read("metrics", ["date", *GROUP, name])
+            if self._before and self.first_own:
+                stored = pl.concat([self._earlier(self._before, self.dates[self.first_own], [name]), stored])
+            self.metrics = self.metrics.hstack([stored.select(self._key, name).sort("key")[name]])
         return self.metrics[name].to_numpy().astype(float, copy=False)
 
     def overall(self, name: str) -> Array:
-        """One of the `FIGURES` for each day's whole partition."""
+        """The same for each day's whole partition."""
         return self.figure(name)[self.whole]
 
     @cached_property
@@ -154,7 +159,8 @@ class History:
         """The configured baseline holds for the periods up to it. Later ones take their own first dates."""
         chosen, labelled = self.settings.drift.baseline, self.overall("n") > 0
         labelled[: self.first_own] = False
-        baseline, with_labels = days[:BASELINE_DATES], days[labelled[days]][:BASELINE_DATES]
+        started = np.logical_or.accumulate(self.overall("n_rows")[days] > 0)  # `where` may leave the first dates empty
+        baseline, with_labels = days[started][:BASELINE_DATES], days[labelled[days]][:BASELINE_DATES]
         if days[0] < self.first_own:
             baseline = days[days < self.first_own]
         elif chosen:

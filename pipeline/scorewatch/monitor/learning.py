@@ -40,11 +40,11 @@ class Learner:
         telling = self.healthy[:date] | self.mild[:date]
         due = (telling.sum(axis=0) >= normal.dates * RELEARN_AFTER) & (self.healthy[:date].sum(axis=0) >= needed)
         if due.any():
-            due[0] = True  # a slice's scale is that of its gap to the whole
-            groups = np.flatnonzero(due)
+            groups = np.flatnonzero(due | (self._panel.groups == 0))  # a slice's scale is that of its gap to the whole
             value = np.where(telling[:, groups], signal.value[:date, groups], np.nan)
             current = self.healthy[:date, groups] & (np.arange(date)[:, None] >= self._level_from[groups])
-            normal.update(groups, learn(value, signal.variance[:date, groups], self._panel.ordinals[:date], current))
+            learnt = learn(value, signal.variance[:date, groups], self._panel.ordinals[:date], current)
+            normal.update(groups, learnt, due[groups])
         if signal.follows:
             self.former_levels[1:] = [followed, *self.former_levels[1:-1]]
             week = np.arange(max(date - WEEK, 0), date)

@@ -34,10 +34,10 @@ class Normal(Struct):
         nothing = np.full(series, np.nan)
         return cls(nothing, np.zeros((7, series)), *(np.full(series, float(start)) for start in (0, 0, 0, 1, 0)))
 
-    def update(self, series: Array, learnt: "Normal") -> None:
-        """Take over what was `learnt` of some series."""
+    def update(self, series: Array, learnt: "Normal", wanted: Array) -> None:
+        """Take over what was `learnt` of some series, for the `wanted` ones among them."""
         for name in self.__struct_fields__:
-            getattr(self, name)[..., series] = getattr(learnt, name)
+            getattr(self, name)[..., series[wanted]] = getattr(learnt, name)[..., wanted]
 
 
 def learn(value: Array, variance: Array, ordinals: Array, counts_for_level: Array) -> Normal:

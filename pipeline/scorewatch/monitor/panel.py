@@ -15,6 +15,11 @@ SLICE_EFFECTS = 2, 3  # minimum effects that the largest and the smallest slices
 BY_LUCK = 1e-6  # a model of few scores gives only its commonest on some dates, which must be less likely than this
 
 
+def on_grid(values: Array, places: Array) -> Array:
+    """The values at `Panel.places`, with NaN where there is none."""
+    return np.where(places >= 0, values.take(places), np.nan) if len(values) else np.full(places.shape, np.nan)
+
+
 class Panel:
     """The dates of one baseline period, by the groups that are ever large enough to judge. Group 0 is the whole.
 
@@ -77,22 +82,21 @@ class Panel:
     def name_of(self, group: int) -> tuple[str, str | None]:
         return self.history.groups.row(int(self.groups[group]))
 
-    def grid(self, rows: Array, values: Array) -> Array:
-        """The values of some rows of `metrics`, as [date, group] and any further axis. NaN where there is none."""
+    def places(self, rows: Array) -> Array:
+        """[date, group]: each cell's place among some rows of `metrics`, or -1. `on_grid` lays out their values."""
         days, group = self.history.day[rows], self._column[self.history.group[rows]]
-        inside = (group >= 0) & self._holds(days)
-        grid = np.full((len(self.days), len(self.groups), *values.shape[1:]), np.nan, values.dtype)
-        grid[days[inside] - self.days[0], group[inside]] = values[inside]
-        return grid
+        inside = np.flatnonzero((group >= 0) & self._holds(days))
+        places = np.full((len(self.days), len(self.groups)), -1, np.int32)
+        places[days[inside] - self.days[0], group[inside]] = inside
+        return places
 
     @cached_property
     def _rows(self) -> Array:
-        rows = np.arange(len(self.history.day))
-        return np.nan_to_num(self.grid(rows, rows.astype(float)), nan=-1).astype(np.int32)
+        return self.places(np.arange(len(self.history.day)))
 
     def figures(self, *names: str) -> list[Array]:
-        """Each of these `history.FIGURES` as [date, group], with NaN where it is undefined."""
-        return [np.where(self._rows >= 0, self.history.figure(name).take(self._rows), np.nan) for name in names]
+        """Each of these columns of `metrics` as [date, group], with NaN where it is undefined."""
+        return [on_grid(self.history.figure(name), self._rows) for name in names]
 
     @cached_property
     def rows(self) -> Array:
@@ -110,9 +114,8 @@ class Panel:
         if "score" not in self.features:
             return {}
         stored = self.profiles.of("score")
-        peak, median = (
-            self.grid(stored["row"].to_numpy(), stored[name].to_numpy())[:, 0] for name in ("peak", "median")
-        )
+        places = self.places(stored["row"].to_numpy())[:, 0]
+        peak, median = (on_grid(stored[name].to_numpy(), places) for name in ("peak", "median"))
         size = self.history.overall("n_effective_valid")[self.days]
         earlier_peak = np.fmax.accumulate(np.where(peak < 1, peak, np.nan))
         in_one_bin = (peak >= 1) & (size >= FEWEST_ROWS) & ~(earlier_peak**size > BY_LUCK)

@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 import polars as pl
 
-from scorewatch.arrays import Array, run_bounds, sums_before
+from scorewatch.arrays import Array, run_bounds, spans
 from scorewatch.monitor.distributions import Distribution
 from scorewatch.monitor.history import History
 from scorewatch.results.alert_tables import PROFILE, PROFILE_FIGURES
@@ -47,13 +47,21 @@ class Profiles:
 def profile(counts: Distribution, history: History, rows: Array, baseline: Array) -> pl.DataFrame:
     """The rows of `_profiles` for the wanted `rows` of `metrics` (a mask), with `row` in place of their keys."""
     row, column, weight = counts.row, counts.column, counts.weight
-    nulls = column == counts.width
-    null_weight = np.bincount(row[nulls], weight[nulls], len(rows))
-    kept = rows.take(row) & ~nulls & (weight > 0)
-    if not kept.all():
-        row, column, weight = row[kept], column[kept], weight[kept]
-    row, column, weight = _in_order(row, column, weight, counts.width)
     bounds = run_bounds(row)
+    if not (wanted := rows[row[bounds[:-1]]]).all():
+        kept = spans(bounds[:-1][wanted], bounds[1:][wanted])
+        row, column, weight = row.take(kept), column.take(kept), weight.take(kept)
+    nulls = np.flatnonzero(column == counts.width)
+    null_weight = np.bincount(row[nulls], weight[nulls], len(rows))
+    if len(nulls) or not weight.all():
+        kept = np.flatnonzero((column != counts.width) & (weight > 0))
+        row, column, weight = row.take(kept), column.take(kept), weight.take(kept)
+    if len(row) < len(counts.row):
+        bounds = run_bounds(row)
+    if not _is_falling(row, column, bounds):
+        order = np.argsort(row.astype(np.int64) * counts.width - column, kind="stable")
+        row, column, weight = row.take(order), column.take(order), weight.take(order)
+        bounds = run_bounds(row)
     filled, total = row[bounds[:-1]], np.add.reduceat(weight, bounds[:-1])
 
     figures = {"peak": np.maximum.reduceat(weight, bounds[:-1]) / total}
@@ -78,43 +86,43 @@ def profile(counts: Distribution, history: History, rows: Array, baseline: Array
     return pl.DataFrame([*columns, pl.Series("feature", [counts.feature]).new_from_index(0, len(present))])
 
 
-def _in_order(row: Array, column: Array, weight: Array, width: int) -> tuple[Array, Array, Array]:
-    """The entries with each row's together, and its columns rising. Score counts only need reversing."""
-    new_row = row[1:] != row[:-1]
-    if (new_row | (column[1:] < column[:-1])).all() and new_row.sum() + 1 == len(np.unique(row[run_bounds(row)[:-1]])):
-        return row[::-1], column[::-1], weight[::-1]
-    order = np.argsort(row.astype(np.int64) * width + column, kind="stable")
-    return row[order], column[order], weight[order]
+def _is_falling(row: Array, column: Array, bounds: Array) -> bool:
+    """Whether each row's entries are together and their columns fall, as score counts are stored."""
+    falls = column[1:] < column[:-1]
+    falls[bounds[1:-1] - 1] = True
+    return bool(falls.all()) and len(np.unique(row[bounds[:-1]])) == len(bounds) - 1
 
 
 def _of_a_number(
     positions: Array, widths: Array | None, column: Array, weight: Array, bounds: Array, is_probability: bool
 ) -> dict[str, Array]:
-    """The band means, which are differences of the running sum of the values, taken at the bands' edges.
+    """The band means, from entries whose columns fall. An entry that a band's edge cuts is divided in proportion.
 
     They are stored as short floats, and so less their `centre`, or a number such as a timestamp would lose its spread.
     """
-    running = np.append(0, weight.cumsum())
+    running = np.zeros(len(weight) + 1)
+    np.cumsum(weight, out=running[1:])
     before, total = running[bounds[:-1], None], np.diff(running[bounds])[:, None]
     edges = before + total * BAND_EDGES  # [row, edge], as weight from the first entry on
     entry = np.clip(np.searchsorted(running, edges) - 1, bounds[:-1, None], bounds[1:, None] - 1)
-    # An edge cuts off this part of its entry, whose values rise evenly across its width.
+    at_edge, middle = column[entry], len(PROFILE) // 2
+    # An edge cuts off this part of its entry, whose values fall evenly across its width.
     part = np.clip((edges - running[entry]) / weight[entry], 0, 1)
-    width = np.zeros(entry.shape) if widths is None else widths[column[entry]]
-    at_edges = positions[column[entry]] + (part - 0.5) * width
-    figures = {"low": at_edges[:, 0], "median": at_edges[:, len(PROFILE) // 2], "high": at_edges[:, -1]}
+    width = np.zeros(entry.shape) if widths is None else widths[at_edge]
+    at_edges = positions[at_edge] + (0.5 - part) * width
+    figures = {"high": at_edges[:, 0], "median": at_edges[:, middle], "low": at_edges[:, -1]}
     if is_probability:
         share = np.clip(positions, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-        positions, width = np.log(share / (1 - share)), width / (share * (1 - share))[column[entry]]
-    value = positions.take(column)
-    # A huge value before the first edge would swamp the running sum, and counts for nothing anyway.
-    low, centre, high = (value[entry[:, at]] for at in (0, len(PROFILE) // 2, -1))
-    sizes = np.diff(bounds)
-    value = np.clip(value, low.repeat(sizes), high.repeat(sizes)) - centre.repeat(sizes)
-    cut_off = (edges - running[entry]) * (value[entry] - (1 - part) * width / 2)
-    sums = sums_before(value * weight, bounds)[entry] + cut_off
-    means = np.clip(np.diff(sums) / np.diff(edges), -LARGEST, LARGEST)
-    return figures | dict(zip(PROFILE, means.T), centre=centre)
+        positions, width = np.log(share / (1 - share)), width / (share * (1 - share))[at_edge]
+    products = positions.take(column)
+    products *= weight
+    whole_entries = np.add.reduceat(products, entry.ravel()).reshape(entry.shape)[:, :-1]
+    value = positions[at_edge]
+    cut_off = (edges - running[entry]) * (value + (1 - part) * width / 2)
+    across_entries = (whole_entries + np.diff(cut_off)) / np.diff(edges)
+    within_one = value[:, 1:] + (1 - part[:, 1:] - part[:, :-1]) * width[:, 1:] / 2
+    means = np.where(np.diff(entry) == 0, within_one, across_entries) - value[:, middle, None]
+    return figures | dict(zip(PROFILE, np.clip(means, -LARGEST, LARGEST).T[::-1]), centre=value[:, middle])
 
 
 def _of_categories(names: list[str], column: Array, share: Array, entry_of: Array) -> dict[str, Array]:

@@ -59,6 +59,8 @@ def review(file_set: FileSet, spec: Review) -> Reviewed:
     before = tracking.stored_incidents(file_set)
     alerts, incidents = _tables(history, file_set, spec, before, file_set)
     file_set.files = [file for file in file_set.files if file.table != "_shares"]
+    if not (incidents.height or before.height):
+        return Reviewed(alerts, [], [], mistakes(history))
     if spec.is_upgrade or not incidents.equals(before) or not alerts.equals(file_set.read("alerts")):
         file_set.replace("alerts", alerts, spec.model)
         file_set.replace("incidents", incidents, spec.model)
@@ -68,7 +70,7 @@ def review(file_set: FileSet, spec: Review) -> Reviewed:
         raised = news = tracking.untold(raised, before, spec.seen_until)
     worst = {(row["incident"], row["worst_date"]) for row in raised}
     is_worst = pl.Series([key in worst for key in zip(alerts["incident"], alerts["date"])], dtype=pl.Boolean)
-    return Reviewed(alerts.filter(is_worst), news, ended, mistakes(history) if history.dates else [])
+    return Reviewed(alerts.filter(is_worst), news, ended, mistakes(history))
 
 
 def _is_news(incident: tracking.Row, spec: Review) -> bool:

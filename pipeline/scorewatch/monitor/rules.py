@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from scorewatch.arrays import Array
-from scorewatch.monitor.breaks import Shape, Wandering
+from scorewatch.config.settings import TaskKind
+from scorewatch.monitor.breaks import Shape
 from scorewatch.monitor.constant import ConstantScores
 from scorewatch.monitor.estimates import auc_variance
 from scorewatch.monitor.levels import Level, angle, share_of
 from scorewatch.monitor.panel import FEWEST_ROWS, WEEK, Panel
 from scorewatch.monitor.shapes import feature_signals
+from scorewatch.monitor.wandering import Wandering
 
 FEWEST_IN_CLASS = 10  # with fewer rows of a class, the errors of a slice are far from normal
 
@@ -42,7 +44,7 @@ def ranking(panel: Panel) -> Iterator[Level]:
         effect=panel.effects.roc_auc,
         direction=-1,
         show="{:.3f}".format,
-        explains=("accuracy",),
+        explains=("accuracy", "balanced_accuracy"),
         is_auc=True,
     )
 
@@ -63,14 +65,43 @@ def outcomes(panel: Panel) -> Iterator[Level]:
         )
     else:
         yield _calibration(panel)
+        yield from _decisions(panel)
+
+
+def _decisions(panel: Panel) -> Iterator[Level]:
+    """The logged decisions of a two-class model have got worse, as they can while its scores are fine.
+
+    Plain accuracy would be blind where one class is rare, so this watches balanced accuracy.
+    """
+    logged = np.array([panel.history.kinds[day] is TaskKind.BINARY_LOGGED for day in panel.days])
+    if not logged.any():
+        return
+    size, rarest, rate = panel.figures("n_effective", "n_effective_rarest", "positive_rate")
+    balanced, recall = panel.figures("balanced_accuracy", "recall")
+    commonest = np.maximum(size - rarest, rarest)
+    positives, negatives = np.where(rate < 0.5, rarest, commonest), np.where(rate < 0.5, commonest, rarest)
+    variance = np.zeros_like(size)
+    for share, rows in ((recall, positives), (2 * balanced - recall, negatives)):
+        usual = (_mean_so_far(share) * rows + 1) / (rows + 2)  # Laplace's rule keeps a perfect record from certainty
+        variance += usual * (1 - usual) / rows / 4
+    judged = logged[:, None] & (rarest >= _fewest_in_class(panel) - 1e-9) & panel.unexplained("balanced_accuracy")
+    yield Level(
+        kind="performance",
+        metric="balanced_accuracy",
+        subject="the balanced accuracy of its decisions",
+        value=np.where(judged, balanced, np.nan),
+        variance=variance,
+        effect=panel.effects.roc_auc,
+        direction=-1,
+    )
 
 
 def _calibration(panel: Panel) -> Level:
     size, rarest, rate, score = panel.figures("n_effective", "n_effective_rarest", "positive_rate", "mean_score")
     # Where the scores are no probabilities, or there are none, the positive rate is judged by itself.
-    by_scores = ~np.isnan(score) & (not panel.raw)
+    by_scores = not panel.raw and not np.isnan(score[~np.isnan(rate[:, 0]), 0][:1]).all()
     clipped = np.clip(score, 1e-9, 1 - 1e-9)
-    offset = np.where(by_scores, np.log(clipped / (1 - clipped)), 0)
+    offset = np.log(clipped / (1 - clipped)) if by_scores else np.zeros_like(rate)
     # Judged by the rows that were due, so that a class that vanishes is noticed too.
     due, usual = size * _mean_so_far(rarest / size), _mean_so_far(rate)
     half_a_row = 0.5 * np.minimum(usual, 1 - usual) / due
@@ -83,7 +114,7 @@ def _calibration(panel: Panel) -> Level:
         return float(1 / (1 + np.exp(-figure - offset[date, group])))
 
     def usual_words(date: int, group: int) -> str:
-        if by_scores[date, group]:
+        if by_scores:
             return f"with a mean score of {score[date, group]:.2%}, which for this model usually means"
         return "from a usual"
 
@@ -97,7 +128,7 @@ def _calibration(panel: Panel) -> Level:
         natural=natural,
         show="{:.2%}".format,
         usual=usual_words,
-        verbs=("was", "was") if by_scores.any() else ("fell to", "rose to"),
+        verbs=("was", "was") if by_scores else ("fell to", "rose to"),
     )
 
 
@@ -127,21 +158,27 @@ def volume(panel: Panel) -> Iterator[Level]:
 
 
 def invalid_rows(panel: Panel) -> Iterator[Level]:
-    """The share of invalid rows has risen."""
-    [invalid] = panel.figures("n_invalid")
-    share = invalid / panel.rows
-    usual = np.nan_to_num(_mean_so_far(share[: panel.judged_from, 0])[-1])
-    yield Level(
-        kind="data",
-        metric="n_invalid",
-        subject="the share of invalid rows",
-        value=np.where(panel.rows >= np.where(panel.groups > 0, FEWEST_ROWS, 0), angle(share), np.nan),
-        variance=0.25 / panel.rows,
-        effect=float(angle(usual + panel.effects.invalid) - angle(usual)),
-        direction=1,
-        natural=share_of,
-        sudden=2,
-    )
+    """The share of invalid rows has risen or, beside a logged decision, that of rows with no score."""
+    subjects = {"n_invalid": "the share of invalid rows"}
+    if any(kind.logged for kind in panel.history.kinds):
+        subjects["n_unscored"] = "the share of rows with no score"
+    for metric, subject in subjects.items():
+        if not (panel.history.overall(metric) > 0).any():
+            continue
+        share = panel.figures(metric)[0] / panel.rows
+        usual = np.nan_to_num(_mean_so_far(share[: panel.judged_from, 0])[-1])
+        if usual + panel.effects.invalid < 1:
+            yield Level(
+                kind="data",
+                metric=metric,
+                subject=subject,
+                value=np.where(panel.rows >= np.where(panel.groups > 0, FEWEST_ROWS, 0), angle(share), np.nan),
+                variance=0.25 / panel.rows,
+                effect=float(angle(usual + panel.effects.invalid) - angle(usual)),
+                direction=1,
+                natural=share_of,
+                sudden=2,
+            )
 
 
 def drift(panel: Panel) -> Iterator[Signal]:

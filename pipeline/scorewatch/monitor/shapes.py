@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from scorewatch.arrays import Array
 from scorewatch.inputs.values import spelt
-from scorewatch.monitor.breaks import ANGLE_PER_DEVIATION, SHAPE, Shape, Wandering
+from scorewatch.monitor.breaks import ANGLE_PER_DEVIATION, SHAPE, Shape
 from scorewatch.monitor.levels import Level, angle, share_of
 from scorewatch.monitor.normal import median
-from scorewatch.monitor.panel import FEWEST_ROWS, Panel
+from scorewatch.monitor.panel import FEWEST_ROWS, Panel, on_grid
 from scorewatch.monitor.profiles import LARGEST
+from scorewatch.monitor.wandering import Wandering
 from scorewatch.results.alert_tables import PROFILE
 
 LONGEST_NAME = 40  # characters of a category that a message quotes
@@ -25,10 +26,10 @@ def feature_signals(panel: Panel, feature: str) -> Iterator[Level | Shape | Wand
     if not panel.period.complete:
         return
     stored = panel.profiles.of(feature)
-    rows = stored["row"].to_numpy()
+    places = panel.places(stored["row"].to_numpy())
 
     def grid(name: str) -> Array:
-        return panel.grid(rows, stored[name].to_numpy())
+        return on_grid(stored[name].to_numpy(), places)
 
     [all_rows], nulls, unseen = panel.figures("n_effective_valid"), grid("null_share"), grid("unseen")
     with_value = all_rows * (1 - nulls)
@@ -70,7 +71,7 @@ def feature_signals(panel: Panel, feature: str) -> Iterator[Level | Shape | Wand
     if feature == "score":
         yield _mean_score(panel, shape)
     yield shape
-    yield Wandering(shape)
+    yield Wandering(shape, feature)
 
 
 def _mean_score(panel: Panel, shape: Shape) -> Level:

@@ -14,6 +14,8 @@ MOST_NAMED = 3
 
 def mistakes(history: History) -> list[str]:
     """What the config asks to compare with, and is not there. A run warns of these."""
+    if not history.dates:
+        return []
     settings, found = history.settings, []
     chosen = settings.drift.baseline
     if chosen and not history.first_own and not any(chosen.first <= date <= chosen.last for date in history.dates):
@@ -75,7 +77,7 @@ def _features(panel: Panel) -> list[str]:
 def _ranking(panel: Panel) -> list[str]:
     [signal] = rules.ranking(panel)
     test = Cusum(signal, panel, panel.history.settings.alerts.false_alert_rate / len(rules.RULES))
-    test.run([])
+    test.run([], np.ones(signal.value.shape, bool))
     smallest = test.smallest_shift(WEEK)
     if np.isnan(smallest[0]):
         dates = np.count_nonzero(test.learner.healthy[:, 0])

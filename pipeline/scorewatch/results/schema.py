@@ -25,7 +25,11 @@ class Table(Struct, frozen=True, dict=True):
         return pl.Schema({name: dtype for name, (dtype, _) in self.columns.items()})
 
     def frame(self, records: Sequence[dict[str, Any]] = ()) -> pl.DataFrame:
-        return pl.DataFrame(records, schema=self.schema)
+        return pl.DataFrame(records, schema=self.schema) if records else self._empty.clone()
+
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.schema)
 
     def checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The declared columns in their order and types. Text may stay an Enum, which is quicker to copy and to write.
