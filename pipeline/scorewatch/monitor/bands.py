@@ -10,7 +10,8 @@ from scorewatch.arrays import Array
 from scorewatch.monitor.history import History
 from scorewatch.results.tables import ESTIMATED
 
-ERROR_DATES = 28  # the latest whose labels were in
+ERROR_DATES = 56  # the latest whose labels were in: enough to hold a few storms
+MOSTLY_LABELLED = 0.5  # of the usual coverage. A storm costs labels too, and its error is the one that matters most
 FEWEST_ERRORS = 5  # with fewer of its own, a slice takes the whole model's
 
 
@@ -18,7 +19,9 @@ def widened(fresh: pl.DataFrame, history: History, days: Array) -> pl.DataFrame:
     """The `fresh` estimates of consecutive `days`, by `row`. Those of earlier days must be stored already."""
     from scipy.special import stdtrit
 
-    usable = np.flatnonzero(history.covered)
+    usable = np.flatnonzero(
+        history.covered | (history.overall("label_coverage") > MOSTLY_LABELLED * history.usual_coverage)
+    )
     usable = usable[usable >= history.first_own]
     stops = history.known_on(days, usable)
     starts = np.maximum(stops - ERROR_DATES, 0)
