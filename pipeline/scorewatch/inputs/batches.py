@@ -123,6 +123,11 @@ def _taken_column(column: Any, rows: Array) -> Any:
         return pl.Series(column).gather(rows).to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
+def raise_fault(_: Source, fault: Fault) -> None:
+    """The `on_error` of a caller that cannot go on without the file."""
+    raise InputError(fault)
+
+
 def batches(
     sources: Iterable[Source], wanted: Wanted, batch_rows: int, on_error: Callable[[Source, Fault], None]
 ) -> Iterator[Batch]:

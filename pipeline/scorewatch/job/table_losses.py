@@ -13,9 +13,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from scorewatch.config.settings import Config
-from scorewatch.errors import Fault, InputError
 from scorewatch.inputs import times, values
-from scorewatch.inputs.batches import Partition, batches
+from scorewatch.inputs.batches import Partition, batches, raise_fault
 from scorewatch.inputs.inventory import Inventory
 from scorewatch.inputs.sources import Source
 
@@ -70,10 +69,7 @@ def _time_columns(file: Source, zone: str) -> list[str]:
 
 
 def _times(files: list[Source], name: str, zone: str) -> Iterator[pl.Series]:
-    def refuse(_: Source, fault: Fault) -> None:
-        raise InputError(fault)
-
-    for batch in batches(files, {name: False}, SCANNED_ROWS, refuse):
+    for batch in batches(files, {name: False}, SCANNED_ROWS, raise_fault):
         if name == HOUR:
             dates = pl.Series([file.date for file in batch.files.values], dtype=pl.Date).gather(batch.files.codes)
             hours = batch.series(name).cast(pl.Int64, strict=False)

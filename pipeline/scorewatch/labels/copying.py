@@ -7,9 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from scorewatch.config.settings import Columns, Settings, digest
-from scorewatch.errors import Fault, InputError
+from scorewatch.errors import InputError
 from scorewatch.inputs import values
-from scorewatch.inputs.batches import Batch, missing_column
+from scorewatch.inputs.batches import Batch, missing_column, raise_fault
 from scorewatch.inputs.classes import canonical
 from scorewatch.inputs.deriving import derived_batches
 from scorewatch.inputs.discover import discover
@@ -58,15 +58,12 @@ class LabelTable(NamedTuple):
 def copy(table: LabelTable, may_list: bool, target: FileSet, work: tuple[Source, Origin]) -> list[StoredFile] | str:
     """The files of the copy, or what is wrong. With `may_list`, a file with no label column lists positives."""
 
-    def refuse(_: Source, fault: Fault) -> None:
-        raise InputError(fault)
-
     (source, origin), names = work, table.columns
     wanted = dict.fromkeys(names.ids, False) | {names.label: True, names.model: True, names.date: False}
     try:
         files = [
             write_copy(target, _labels_in(batch, source, table, may_list), origin, source.date)
-            for batch in derived_batches(table.expressions, [source], wanted, PART_ROWS, refuse)
+            for batch in derived_batches(table.expressions, [source], wanted, PART_ROWS, raise_fault)
         ]
     except InputError as error:
         return str(error)
