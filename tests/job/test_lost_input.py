@@ -182,6 +182,13 @@ def test_status_gives_the_command_that_settles_a_date(gone, after):
     assert set(statuses()) == {"ok"}
 
 
+def test_status_gives_the_command_for_stale_dates_only_while_there_are_any():
+    put(predictions())
+    assert "up to date with: scorewatch run" in cli("status", "--input", "predictions").stdout
+    sizes()
+    assert "scorewatch run" not in cli("status", "--input", "predictions").stdout
+
+
 def test_check_fails_on_figures_whose_rows_are_replaced_or_gone(caplog):
     files = hourly()
     sizes()

@@ -149,6 +149,8 @@ def print_status(partitions: pl.DataFrame) -> None:
         print(printable(f"{row['model']} {row['date']}  {row['status']}: {detail}"))
     if needy.height > 30:
         print(f"… and {needy.height - 30:,} more. --format csv lists every partition.")
+    if "stale" in partitions["status"]:
+        print("\nBring the stale dates up to date with: scorewatch run")
     for model, limits in partitions.drop_nulls("unwatched")["model", "unwatched"].iter_rows():
         print(f"\nWhat the alerts of {printable(model)} cannot see:")
         print("\n".join(f"  {printable(limit)}" for limit in limits.split("; ")))
